@@ -1,0 +1,1 @@
+"""What points and rasters have in common: the interfaces and plumbing that everything else builds on."""

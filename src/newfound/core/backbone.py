@@ -1,0 +1,66 @@
+"""What every backbone offers to detectors and learners."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor, nn
+
+Lift = Callable[[Tensor], Tensor]
+
+
+@dataclass
+class Output:
+    """Features are (elements of the level, width); level 0 has the scene's own elements."""
+
+    logits: Tensor
+    hidden: Tensor  # what the classifier read
+    levels: list[Tensor]  # the decoder's output at each level, finest first
+    deepest: Tensor  # the encoder's output, at the last level
+    lifts: Sequence[Lift]  # lifts[l] carries features from level l + 1 to level l
+    maps: list[Tensor] = field(default_factory=list)  # rasters: the encoder's stages, as images
+    frozen: Tensor | None = None  # features of the scene's patches that training never changes
+    other: Tensor | None = None  # the logit of "none of these", if exhaustive labels taught one
+
+    def lifted(self, values: Tensor, level: int) -> Tensor:
+        """Carry values from `level` to the scene's elements."""
+        for lift in reversed(self.lifts[:level]):
+            values = lift(values)
+        return values
+
+
+def dense(inputs: int, outputs: int, bias: bool = False) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, outputs, bias=bias), nn.BatchNorm1d(outputs), nn.ReLU(inplace=True))
+
+
+class Up(nn.Module):
+    """Merges a coarser level into a finer one: A(fine) + lift(B(coarse))."""
+
+    def __init__(self, fine: int, coarse: int) -> None:
+        super().__init__()
+        self.fine = dense(fine, fine, bias=True)
+        self.coarse = dense(coarse, fine, bias=True)
+
+    def forward(self, fine: Tensor, coarse: Tensor, lift: Lift) -> Tensor:
+        return self.fine(fine) + lift(self.coarse(coarse))
+
+
+class Backbone(nn.Module):
+    """Maps a scene to an `Output`."""
+
+    widths: list[int]  # of `Output.levels`
+    deepest_width: int
+    classifier: nn.Linear
+    map_widths: Sequence[int] = ()  # of `Output.maps`
+    learning_rate = 4e-3
+
+    def forward(self, scene: Any) -> Output:
+        raise NotImplementedError
+
+    def up_block(self, fine: int, coarse: int) -> nn.Module:
+        """A new upsampling block of this backbone's design, called as `Up` is."""
+        return Up(fine, coarse)
+
+    def rate_factor(self, name: str) -> float:
+        """The share of the learning rate that the named parameter gets."""
+        return 1.0

@@ -1,0 +1,190 @@
+"""The interface behind which point clouds and rasters differ."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from newfound.core.backbone import Backbone
+from newfound.core.classes import NODATA, UNKNOWN, Class, Labelling
+from newfound.core.scene import Scene
+from newfound.core.settings import Settings
+from newfound.core.source import Source
+from newfound.core.table import Table
+
+
+class Verdict(NamedTuple):
+    """What the model makes of each element of a scene."""
+
+    logits: np.ndarray
+    score: np.ndarray
+
+
+@dataclass
+class Placement:
+    """Where a predicted scene lies in its input."""
+
+    own: np.ndarray  # the elements that this tile answers for; the rest is overlap
+    xyz: Callable[[], np.ndarray]  # every element's position, in the input's coordinates
+    members: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+    """For a mask of own elements: the numbers of their points or pixels in the input, and each one's element."""
+    appearance: Callable[[], np.ndarray]  # (N, 3) bytes
+
+
+@dataclass
+class Layout:
+    """Where an input lies."""
+
+    shape: tuple[int, ...]  # (points,) or (rows, columns)
+    crs: str | None  # WKT
+    bounds: tuple[float, float, float, float] | None  # None if only reading it all would tell
+    step: tuple[float, float, float]  # an element's width along x, y and z, in the input's units
+    area: float  # of an element: square metres, or pixels for a raster without a CRS
+
+
+@dataclass
+class Block:
+    """A run of an input's own points or pixels, with their results. Blocks come in the input's order."""
+
+    closest: np.ndarray  # a class's position, or NODATA
+    score: np.ndarray
+    targets: np.ndarray | None  # if the job has a labelling
+    xyz: Callable[[np.ndarray], np.ndarray]  # positions of the elements with these flat indices
+    payload: Any = None  # what the kind's writer needs
+
+    @property
+    def answered(self) -> np.ndarray:
+        return self.closest != NODATA
+
+
+@dataclass
+class Job:
+    """One input to predict."""
+
+    source: Source
+    infer: Callable[[Scene, Placement], Verdict]
+    labelling: Labelling | None = None  # read labels too, and leave out what it removes
+    context: Sequence[Path] = ()  # what adjacent inputs have lent
+    scratch: Path | None = None
+    advance: Callable[[float], None] = field(default=lambda share: None)
+
+
+@dataclass(frozen=True)
+class Style:
+    """How results are written."""
+
+    classes: tuple[Class, ...]
+    threshold: float
+    fill_codes: tuple[int, ...] = ()  # delivered classifications that predictions replace
+
+    def codes(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """The predicted codes, unknown included, and those of the closest known class."""
+        table = np.full(256, NODATA, np.uint8)
+        table[: len(self.classes)] = [item.code for item in self.classes]
+        closest = table[block.closest]
+        return np.where(block.score > self.threshold, np.uint8(UNKNOWN), closest), closest
+
+
+class Places:
+    """Where each target occurs: rows of an input's number, a square's corner, and the target's count there."""
+
+    def __init__(self, squares: dict[int, np.ndarray]) -> None:
+        self.squares = squares
+        self.chances = {target: np.cumsum(np.sqrt(rows[:, 3])) for target, rows in squares.items()}
+
+    def draw(self, target: int, rng: np.random.Generator) -> list[int]:
+        chances = self.chances[target]
+        return self.squares[target][np.searchsorted(chances, rng.uniform(0, chances[-1])), :3].tolist()
+
+
+class Crops(ABC):
+    """Labelled inputs, prepared on disk for drawing crops from."""
+
+    counts: dict[int, int]  # points or pixels of each target
+    crops_to_cover: float  # the inputs' area, in crops
+
+    @abstractmethod
+    def batch(self, rng: np.random.Generator, targets: Sequence[int], augment: bool, rescale: bool) -> Scene:
+        """One crop round an element of each target. With `rescale`, some objects change size and become OTHER."""
+
+    @abstractmethod
+    def outliers(self, rng: np.random.Generator) -> Scene:
+        """A generated scene, whose elements labelled OTHER are random things."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Kind(ABC):
+    """Point clouds or rasters, with the recipe by which one model reads them."""
+
+    name: ClassVar[str]
+    default_backbone: ClassVar[str]
+    default_batch: ClassVar[int]
+    steps_per_root_crop: ClassVar[int]  # the default length is this times the root of `Crops.crops_to_cover`
+    Recipe: ClassVar[type[BaseModel]]
+    recipe: Any
+
+    def __init__(self, recipe: dict[str, Any]) -> None:
+        self.recipe = self.Recipe.model_validate(recipe)
+
+    @classmethod
+    @abstractmethod
+    def survey(cls, sources: Sequence[Source], labelling: Labelling, settings: Settings) -> Self:
+        """Choose the recipe from the training and validation inputs."""
+
+    @staticmethod
+    @abstractmethod
+    def describe(source: Source) -> dict[str, Any]:
+        """Facts about an input, for `info`."""
+
+    @staticmethod
+    @abstractmethod
+    def count(source: Source, labelling: Labelling) -> dict[int, int]:
+        """How many points or pixels have each target."""
+
+    @abstractmethod
+    def backbone(self, settings: Settings, classes: int, fresh: bool) -> Backbone:
+        """The backbone; `fresh` is false if its weights are about to be loaded."""
+
+    @abstractmethod
+    def crops(self, sources: Sequence[Source], labelling: Labelling, size: int | None, scratch: Path) -> Crops: ...
+
+    @abstractmethod
+    def layout(self, source: Source) -> Layout:
+        """Where the input lies. Refuses one that the model cannot read, without reading it all."""
+
+    def reach(self, layout: Layout) -> float:
+        """From how far, in the input's units, adjacent inputs lend context; 0 if they lend none."""
+        return 0.0
+
+    def lend(self, source: Source, path: Path) -> None:
+        """Write what inputs within `reach` may borrow."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def predict(self, job: Job) -> Iterator[Block]: ...
+
+    @staticmethod
+    @abstractmethod
+    def output_names(name: str, keep_suffix: bool) -> list[str]: ...
+
+    @abstractmethod
+    def write(self, source: Source, blocks: Iterable[Block], paths: Sequence[Path], style: Style) -> None: ...
+
+
+KINDS: Table[type[Kind]] = Table(
+    "kind of data", "newfound", {"points": "points.kind:Points", "rasters": "rasters.kind:Rasters"}
+)
+
+
+def tally(targets: np.ndarray, counts: dict[int, int]) -> None:
+    """Add how often each target occurs to `counts`."""
+    lowest = int(targets.min(initial=0))
+    for offset, count in enumerate(np.bincount(targets.ravel() - lowest)):
+        if count:
+            counts[lowest + offset] = counts.get(lowest + offset, 0) + int(count)

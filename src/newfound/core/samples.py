@@ -1,0 +1,70 @@
+"""Feature vectors of a bounded number of elements: what detectors are fitted on, and what `learn` remembers."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from newfound.core.backbone import Output
+from newfound.core.scene import Scene
+
+FEATURE_LEVELS = 3
+
+
+def features(output: Output, levels: int = FEATURE_LEVELS) -> Tensor:
+    """The finest decoder levels side by side, at the scene's elements."""
+    return torch.cat([output.lifted(values, level) for level, values in enumerate(output.levels[:levels])], 1)
+
+
+@dataclass
+class Samples:
+    """Columns: `labels`, `logits`, `features`, `descriptors`, and `frozen` and `other` where the network has them."""
+
+    columns: dict[str, Tensor]
+
+    @classmethod
+    def take(cls, scene: Scene, output: Output, elements: Tensor) -> "Samples":
+        patches = scene.patch_of(elements)
+        columns = {"logits": output.logits[elements], "features": features(output)[elements]}
+        columns["descriptors"] = scene.descriptors[patches]
+        if output.frozen is not None:
+            columns["frozen"] = output.frozen[patches]
+        if output.other is not None:
+            columns["other"] = output.other[elements]
+        floats = {name: values.float().cpu() for name, values in columns.items()}
+        return cls({"labels": scene.labels[elements].cpu(), **floats})
+
+    @classmethod
+    def join(cls, parts: Sequence["Samples"]) -> "Samples":
+        names = set.intersection(*(set(part.columns) for part in parts))
+        return cls({name: torch.cat([part[name] for part in parts]) for name in sorted(names)})
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.columns[name]
+
+    def __len__(self) -> int:
+        return len(self["labels"])
+
+    def rows(self, index: Tensor) -> "Samples":
+        return Samples({name: values[index] for name, values in self.columns.items()})
+
+    def at_most(self, count: int) -> "Samples":
+        """A random choice of no more than `count` of each label."""
+        order = torch.randperm(len(self))
+        labels = self["labels"][order]
+        return self.rows(torch.cat([order[:0], *(order[labels == label][:count] for label in labels.unique())]))
+
+    def correct(self, classes: int) -> Iterable["Samples"]:
+        """For each class, the samples that the network got right, or all of its samples if too few were."""
+        for label in range(classes):
+            own = self["labels"] == label
+            right = own & (self["logits"].argmax(1) == label)
+            yield self.rows(right if right.sum() >= 32 else own)
+
+
+@dataclass
+class Memory:
+    train: Samples  # of augmented training crops
+    val: Samples
+    outliers: Samples  # of synthetic outliers

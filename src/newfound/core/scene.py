@@ -1,0 +1,56 @@
+"""A scene: elements with features and neighbours. Elements are voxels, or small squares of pixels."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Scene(ABC):
+    """One tile at prediction, or a batch of crops in training. Every per-element tensor has N rows."""
+
+    labels: Tensor  # a class's position, UNLABELLED or OTHER
+    valid: Tensor  # false on nodata
+    parts: list[slice]  # the elements of each crop
+
+    def __len__(self) -> int:
+        return len(self.valid)
+
+    @property
+    @abstractmethod
+    def descriptors(self) -> Tensor:
+        """Geometry, or colour and texture, that no label has shaped. A row describes a patch of elements."""
+
+    def spread(self, values: Tensor) -> Tensor:
+        """Carry (patches, C) values to the elements."""
+        return values
+
+    def patch_of(self, elements: Tensor) -> Tensor:
+        return elements
+
+    @property
+    @abstractmethod
+    def positions(self) -> np.ndarray:
+        """(N, 3), in element widths."""
+
+    @abstractmethod
+    def neighbours(self) -> np.ndarray:
+        """(N, k) indices within the element's own crop, padded with its own index."""
+
+    @abstractmethod
+    def smooth(self, values: Tensor, rounds: int = 1) -> Tensor:
+        """Average (N, C) values over neighbours."""
+
+    def to(self, device: torch.device) -> Self:
+        moved = copy.copy(self)
+        vars(moved).update({name: _move(value, device) for name, value in vars(self).items()})
+        return moved
+
+
+def _move(value: Any, device: torch.device) -> Any:
+    if isinstance(value, list):
+        return [_move(item, device) for item in value]
+    return value.to(device) if isinstance(value, Tensor) else value

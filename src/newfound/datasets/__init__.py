@@ -1,0 +1,1 @@
+"""The dataset file: which files belong to which split, and what their labels mean."""

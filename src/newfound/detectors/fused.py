@@ -1,0 +1,1 @@
+from newfound.detectors.maxlogit import MaxLogit as Fused

@@ -1,0 +1,1 @@
+"""Findings, and the browser page on which a person names them."""

@@ -1,0 +1,1 @@
+"""A trained model: its network, calibration, file and batch prediction."""

@@ -1,0 +1,73 @@
+"""The model file: safetensors, with a card of JSON in its metadata. Nothing in it is ever executed."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from newfound.core.classes import Class
+from newfound.core.errors import NewfoundError, one_line
+from newfound.core.files import atomic
+from newfound.core.settings import Settings
+from newfound.model.calibration import Calibration
+
+FORMAT_VERSION = 1
+
+
+class Step(BaseModel):
+    """One command in a model's history."""
+
+    command: str
+    data: str  # the name of the dataset file or folder, without its path
+    date: str
+    classes: list[str]  # those that it taught
+    method: str = ""
+    parent: str | None = None  # the checksum of the model that it started from
+
+
+class Card(BaseModel):
+    kind: str
+    classes: tuple[Class, ...]
+    recipe: dict[str, Any]
+    settings: Settings
+    taught_other: bool = False
+    calibration: Calibration | None = None
+    lineage: list[Step] = []
+
+
+def checksum(card: str, tensors: dict[str, Tensor]) -> str:
+    total = hashlib.sha256(card.encode())
+    for name in sorted(tensors):
+        total.update(tensors[name].detach().cpu().contiguous().numpy().tobytes())
+    return total.hexdigest()[:16]
+
+
+def write_model(path: Path, card: Card, tensors: dict[str, Tensor]) -> None:
+    text = card.model_dump_json()
+    metadata = {"newfound_format": str(FORMAT_VERSION), "card": text, "checksum": checksum(text, tensors)}
+    packed = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    with atomic(path) as partial:
+        partial.write_bytes(safetensors.torch.save(packed, metadata))
+
+
+def read_model(path: Path) -> tuple[Card, dict[str, Tensor]]:
+    if not path.is_file():
+        raise NewfoundError(f"{path}: no such model file; make one with `newfound train`")
+    try:
+        with safetensors.safe_open(path, "pt") as stored:
+            metadata = stored.metadata() or {}
+            if "newfound_format" not in metadata:
+                raise NewfoundError(f"{path}: is not a newfound model; make one with `newfound train`")
+            if (version := int(metadata["newfound_format"])) > FORMAT_VERSION:
+                raise NewfoundError(f"{path}: has format {version}, which is newer than this release's {FORMAT_VERSION}; upgrade newfound")
+            tensors = {name: stored.get_tensor(name).clone() for name in stored.keys()}  # noqa: SIM118
+        if checksum(metadata["card"], tensors) != metadata["checksum"]:
+            raise ValueError("its checksum does not match")
+        return Card.model_validate(json.loads(metadata["card"])), tensors
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise NewfoundError(f"{path}: is damaged or not a model ({one_line(error)[:120]}); copy it again") from error

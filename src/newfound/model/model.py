@@ -1,0 +1,138 @@
+"""A trained model."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from newfound.core.backbone import Output
+from newfound.core.classes import Class, Labelling
+from newfound.core.compute import find_device
+from newfound.core.console import progress
+from newfound.core.errors import NewfoundError
+from newfound.core.files import PathLike
+from newfound.core.kind import KINDS, Block, Job, Layout, Placement, Style, Verdict
+from newfound.core.samples import Memory, Samples
+from newfound.core.scene import Scene
+from newfound.core.source import Source, from_arrays
+from newfound.model.calibration import DEFAULT_FALSE_ALARMS, Calibration, KnownScores, threshold
+from newfound.model.file import Card, checksum, read_model, write_model
+from newfound.model.network import Network
+
+Watcher = Callable[[Scene, Output, Verdict, Placement], None]
+
+
+@dataclass
+class Prediction:
+    """One value for each point, or each pixel."""
+
+    classes: np.ndarray  # codes; 254 is unknown, and 255 nodata
+    closest: np.ndarray  # the code of the closest known class
+    score: np.ndarray
+
+
+class Model:
+    def __init__(self, card: Card, network: Network, memory: Memory, device: torch.device) -> None:
+        self.card = card
+        self.kind = KINDS[card.kind](card.recipe)
+        self.network = network.cpu().eval()
+        self.memory = memory
+        self.device = device
+        self.path: Path | None = None
+        self._ready = network.for_prediction(device)
+
+    @classmethod
+    def load(cls, path: PathLike, device: str | None = None) -> "Model":
+        card, tensors = read_model(Path(path))
+
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+
+        with torch.random.fork_rng(devices=[]):
+            network = Network(KINDS[card.kind](card.recipe), card.settings, len(card.classes), card.taught_other, False)
+        network.restore(under("network."))
+        samples = [
+            Samples({name: v if name == "labels" else v.float() for name, v in under(f"{part.name}.").items()})
+            for part in fields(Memory)
+        ]
+        model = cls(card, network, Memory(*samples), find_device(device))
+        model.path = Path(path)
+        return model
+
+    def save(self, path: PathLike) -> None:
+        write_model(Path(path), self.card, self._tensors())
+        self.path = Path(path)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        tensors = {f"network.{name}": value for name, value in self.network.state_dict().items()}
+        for part, samples in vars(self.memory).items():
+            tensors |= {f"{part}.{name}": v if name == "labels" else v.half() for name, v in samples.columns.items()}
+        return tensors
+
+    @cached_property
+    def checksum(self) -> str:
+        return checksum(self.card.model_dump_json(), self._tensors())
+
+    @property
+    def classes(self) -> tuple[Class, ...]:
+        return self.card.classes
+
+    def predict(self, data: np.ndarray | Mapping[str, np.ndarray], false_alarms: float = DEFAULT_FALSE_ALARMS) -> Prediction:
+        """Label (N, 3) points, a (height, width, bands) image, or a mapping of named arrays."""
+        if not isinstance(data, np.ndarray | Mapping):
+            raise NewfoundError("model.predict takes arrays; for files, call newfound.predict(model, files, out)")
+        source = from_arrays(data)
+        style = Style(self.classes, threshold(false_alarms))
+        shape = self.layout(source).shape
+        result = Prediction(np.empty(shape, np.uint8), np.empty(shape, np.uint8), np.empty(shape, np.float32))
+        done = 0
+        for block in self.blocks(source):
+            rows = slice(done, done := done + len(block.score))
+            (result.classes[rows], result.closest[rows]), result.score[rows] = style.codes(block), block.score
+        return result
+
+    def layout(self, source: Source) -> Layout:
+        """Where an input lies. Refuses one that this model cannot read."""
+        if source.kind != self.kind.name:
+            raise NewfoundError(f"{source}: holds {source.kind}, and this model reads {self.kind.name}; train another")
+        return self.kind.layout(source)
+
+    def run(self, scene: Scene) -> tuple[Scene, Output, Tensor]:
+        """The scene on the model's device, the network's output, and the detector's raw score."""
+        with torch.inference_mode():
+            scene = scene.to(self.device)
+            output = self._ready(scene)
+            return scene, output, self._ready.detector.score(scene, output)
+
+    def blocks(self, source: Source, watcher: Watcher | None = None, **job: Any) -> Iterator[Block]:
+        """Predict one input. `job` holds further fields of `Job`."""
+
+        def infer(scene: Scene, placement: Placement) -> Verdict:
+            scene, output, raw = self.run(scene)
+            score = raw.float().cpu().numpy()
+            verdict = Verdict(output.logits.cpu().numpy(), self.card.calibration(score) if self.card.calibration else score)
+            if watcher:
+                watcher(scene, output, verdict, placement)
+            return verdict
+
+        return self.kind.predict(Job(source, infer, **job))
+
+    def with_card(self, **changes: Any) -> "Model":
+        return Model(self.card.model_copy(update=changes), self.network, self.memory, self.device)
+
+    def known_scores(self, sources: Sequence[Source], labelling: Labelling) -> KnownScores:
+        """The raw scores of the elements that the labelling gives to this model's classes."""
+        raw, scores = self.with_card(calibration=None), KnownScores(len(self.classes))
+        with progress("Calibrating", len(sources)) as advance:
+            for source in sources:
+                self.layout(source)
+                scores.add(raw.blocks(source, labelling=labelling, advance=advance))
+        return scores
+
+    def calibrated(self, sources: Sequence[Source], labelling: Labelling) -> "Model":
+        return self.with_card(calibration=Calibration.fit(self.known_scores(sources, labelling)))

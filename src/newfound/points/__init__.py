@@ -1,0 +1,1 @@
+"""Point clouds: formats, tiling, the voxel pyramid, augmentation and backbones."""

@@ -1,0 +1,128 @@
+"""Point clouds behind the `Kind` interface."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
+
+import numpy as np
+
+from newfound.core.backbone import Backbone
+from newfound.core.classes import Labelling
+from newfound.core.errors import NewfoundError
+from newfound.core.kind import Block, Job, Kind, Layout, Style, tally
+from newfound.core.settings import Settings
+from newfound.core.source import LAS_SUFFIXES, Source
+from newfound.points import borders
+from newfound.points.backbones import BACKBONES
+from newfound.points.crops import PointCrops
+from newfound.points.formats import open_cloud
+from newfound.points.formats.base import CHANNELS, Cloud, Columns
+from newfound.points.formats.las import Las
+from newfound.points.formats.las_output import write_las
+from newfound.points.formats.to_las import AsLas
+from newfound.points.formats.units import metres_per_unit
+from newfound.points.recipe import PointRecipe, choose_recipe, labelled_chunks, varying_channels
+from newfound.points.scene import input_widths
+from newfound.points.tiling import predict_cloud
+
+_TOO_FEW_TO_VARY = 100
+
+
+class Points(Kind):
+    name = "points"
+    default_backbone = "voxel"
+    default_batch = 4
+    steps_per_root_crop = 100
+    Recipe = PointRecipe
+    recipe: PointRecipe
+
+    @classmethod
+    def survey(cls, sources: Sequence[Source], labelling: Labelling, settings: Settings) -> Self:
+        return cls(choose_recipe(sources, labelling, settings.inputs).model_dump())
+
+    @staticmethod
+    def describe(source: Source) -> dict[str, Any]:
+        cloud = open_cloud(source)
+        codes: dict[int, int] = {}
+        low, high = np.full(3, np.inf), np.full(3, -np.inf)
+        for chunk in cloud.chunks():
+            xyz = chunk.xyz()
+            xyz = xyz[:, np.isfinite(xyz).all(axis=0)]
+            low = np.minimum(low, xyz.min(axis=1, initial=np.inf))
+            high = np.maximum(high, xyz.max(axis=1, initial=-np.inf))
+            if "classification" in cloud.fields and chunk["classification"].dtype.kind in "iuf":
+                for code, count in zip(*np.unique(chunk["classification"], return_counts=True), strict=True):
+                    if np.isfinite(code):
+                        codes[int(code)] = codes.get(int(code), 0) + int(count)
+        return {
+            "points": cloud.count,
+            "crs": cloud.crs.name if cloud.crs else None,
+            "metres_per_unit": metres_per_unit(cloud).tolist(),
+            "minimum": low.round(9).tolist() if np.isfinite(low).all() else None,
+            "maximum": high.round(9).tolist() if np.isfinite(low).all() else None,
+            "channels": varying_channels(cloud, CHANNELS),
+            "classification": dict(sorted(codes.items())),
+        }
+
+    @staticmethod
+    def count(source: Source, labelling: Labelling) -> dict[int, int]:
+        counts: dict[int, int] = {}
+        for _, targets in labelled_chunks(open_cloud(source), source, labelling):
+            tally(targets, counts)
+        return counts
+
+    def backbone(self, settings: Settings, classes: int, fresh: bool) -> Backbone:
+        build = BACKBONES[settings.backbone or self.default_backbone]
+        return build(input_widths(self.recipe.channels), classes, settings.width)
+
+    def crops(self, sources: Sequence[Source], labelling: Labelling, size: int | None, scratch: Path) -> PointCrops:
+        return PointCrops(sources, labelling, self.recipe, size or 64, scratch)
+
+    def layout(self, source: Source) -> Layout:
+        cloud = open_cloud(source)
+        self._check_channels(cloud)
+        x, y, z = (self.recipe.voxel / metres_per_unit(cloud)).tolist()
+        crs = cloud.crs.to_wkt() if cloud.crs else None
+        return Layout((cloud.count,), crs, cloud.bounds, (x, y, z), self.recipe.voxel**2)
+
+    def _check_channels(self, cloud: Cloud) -> None:
+        """A tile of bare ground has single returns only, so for returns the field is enough."""
+        for channel in self.recipe.channels:
+            blank = channel != "returns" and cloud.count > _TOO_FEW_TO_VARY and _is_blank(cloud, channel)
+            if blank or not cloud.has(channel):
+                others = [name for name in self.recipe.channels if name != channel and cloud.has(name)]
+                raise NewfoundError(
+                    f"{cloud.name}: has no {channel}, which this model needs; "
+                    f"train one without it, with `inputs.channels = {others}` in a --config file"
+                )
+
+    def reach(self, layout: Layout) -> float:
+        return borders.REACH * layout.step[0]
+
+    def lend(self, source: Source, path: Path) -> None:
+        borders.lend(open_cloud(source), self.recipe, path)
+
+    def predict(self, job: Job) -> Iterator[Block]:
+        return predict_cloud(job, self.recipe)
+
+    @staticmethod
+    def output_names(name: str, keep_suffix: bool) -> list[str]:
+        path = PurePosixPath(name)
+        if path.suffix.lower() in LAS_SUFFIXES:
+            return [name]
+        return [f"{name if keep_suffix else path.with_suffix('')}.laz"]
+
+    def write(self, source: Source, blocks: Iterable[Block], paths: Sequence[Path], style: Style) -> None:
+        cloud = open_cloud(source)
+        if isinstance(cloud, Las):
+            write_las(cloud.header, (replace(block, payload=block.payload.raw) for block in blocks), paths[0], style)
+            return
+        assert isinstance(cloud, Columns)
+        las = AsLas(cloud)
+        write_las(las.header, (replace(block, payload=las.records(block.payload)) for block in blocks), paths[0], style)
+
+
+def _is_blank(cloud: Cloud, channel: str) -> bool:
+    """Whether the channel is missing or zero throughout."""
+    return not cloud.has(channel) or not any(chunk.channel(channel).any() for chunk in cloud.chunks(_TOO_FEW_TO_VARY**2))

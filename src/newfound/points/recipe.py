@@ -1,0 +1,100 @@
+"""How a model reads point clouds, and how that is chosen from the training data."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from pydantic import BaseModel
+
+from newfound.core.classes import REMOVED, Labelling
+from newfound.core.errors import NewfoundError
+from newfound.core.settings import Inputs
+from newfound.core.source import Source
+from newfound.points.formats import open_cloud
+from newfound.points.formats.base import CHANNELS, Chunk, Cloud
+from newfound.points.formats.units import metres_per_unit
+
+BLOCK = 64  # voxels to a side of the squares in which points are stored
+GROUND_CELL = 4  # voxels to a side of a terrain cell
+_SURVEYED_FILES = 12
+_DENSITY_CELL_M = 2.0
+
+
+class PointRecipe(BaseModel):
+    voxel: float  # metres
+    tile: int  # voxels
+    channels: list[str]
+    density: float  # of the training data, in points per square metre
+
+    def __str__(self) -> str:
+        return (
+            f"voxel {self.voxel:g} m, tile {self.tile * self.voxel:g} m, "
+            f"channels: {', '.join(['geometry', *self.channels])}; {self.density:.3g} points/m²"
+        )
+
+
+def labelled_chunks(cloud: Cloud, source: Source, labelling: Labelling) -> Iterator[tuple[Chunk, np.ndarray]]:
+    """Each chunk with its targets, which come from the source's own labels or else from the classification."""
+    given = source.labels
+    if isinstance(given, tuple) and given:
+        raise NewfoundError(f"{source}: point clouds carry their labels in their classification; remove 'labels'")
+    if isinstance(given, tuple) and "classification" not in cloud.fields:
+        raise NewfoundError(f"{source}: has no labels; add a field named classification or label")
+    if not isinstance(given, tuple) and given.shape != (cloud.count,):
+        raise NewfoundError(f"{source}: {cloud.count:,} points but labels of shape {given.shape}; give one each")
+    start = 0
+    for chunk in cloud.chunks():
+        codes = chunk["classification"] if isinstance(given, tuple) else given[start : start + len(chunk)]
+        start += len(chunk)
+        yield chunk, labelling.from_codes(codes)
+
+
+def varying_channels(cloud: Cloud, wanted: Sequence[str]) -> list[str]:
+    """Those of the wanted channels that the cloud has and that vary in it. Reading stops once all do."""
+    present = [channel for channel in wanted if cloud.has(channel)]
+    undecided = set(present)
+    first: dict[str, np.ndarray] = {}
+    for chunk in cloud.chunks() if undecided else ():
+        for channel in list(undecided):
+            values = chunk.channel(channel)
+            if (values != first.setdefault(channel, values[:, :1])).any():
+                undecided.remove(channel)
+        if not undecided:
+            break
+    return [channel for channel in present if channel not in undecided]
+
+
+def choose_recipe(sources: Sequence[Source], labelling: Labelling, inputs: Inputs) -> PointRecipe:
+    channels = list(CHANNELS) if inputs.channels is None else [name for name in CHANNELS if name in inputs.channels]
+    for source in sources:
+        found = varying_channels(open_cloud(source), channels)
+        if inputs.channels is not None and found != channels:
+            raise NewfoundError(f"{source}: has no {min({*channels} - {*found})}; take it out of inputs.channels")
+        channels = found
+    surveyed = sources[:: -(-len(sources) // _SURVEYED_FILES)]
+    densities = [density for source in surveyed if (density := _density(source, labelling))]
+    if not densities:
+        raise NewfoundError(f"{sources[0]}: there are no points to train on; check the files and --hide")
+    density = float(np.median(densities))
+    # Half a metre at 25 points/m². Finer data gets finer voxels, but by less, to keep context and speed.
+    voxel = inputs.voxel or _round(0.5 * (density / 25) ** (-1 / 3))
+    tile = -(-(inputs.tile or 256) // BLOCK) * BLOCK
+    return PointRecipe(voxel=voxel, tile=tile, channels=channels, density=density)
+
+
+def _round(length: float) -> float:
+    """The nearest of ten lengths to a decade, so that a few points more or less change nothing."""
+    return float(f"{10 ** (round(np.log10(length) * 10) / 10):.2g}")
+
+
+def _density(source: Source, labelling: Labelling) -> float:
+    """Points per square metre of the area that holds any."""
+    cloud = open_cloud(source)
+    scale = metres_per_unit(cloud)[:2, None] / _DENSITY_CELL_M
+    occupied: set[int] = set()
+    count = 0
+    for chunk, targets in labelled_chunks(cloud, source, labelling):
+        xy = chunk.xyz()[:2] * scale
+        x, y = np.floor(xy[:, np.isfinite(xy).all(axis=0) & (targets != REMOVED)]).astype(np.int64)
+        occupied.update(np.unique((x << 32) + y).tolist())
+        count += len(x)
+    return count / max(len(occupied), 1) / _DENSITY_CELL_M**2

@@ -1,0 +1,127 @@
+"""Prediction in three passes: sort the points into blocks, label tile by tile, and restore the input's order."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+
+import numpy as np
+
+from newfound.core.classes import NODATA
+from newfound.core.compute import in_threads
+from newfound.core.console import say
+from newfound.core.kind import Block, Job, Placement
+from newfound.core.spill import Spill
+from newfound.points import borders
+from newfound.points.borders import OVERLAP
+from newfound.points.formats import open_cloud
+from newfound.points.formats.base import Chunk, Cloud
+from newfound.points.formats.las import Las
+from newfound.points.recipe import BLOCK, PointRecipe, labelled_chunks
+from newfound.points.scene import PointScene
+from newfound.points.store import HEIGHT, TARGET, Key, Store, set_heights
+
+_RESULT = np.dtype([("score", "<f4"), ("closest", "u1"), ("target", "<i2")])
+_MOST_TILE_POINTS = 1_500_000
+_SPARSER, _DENSER = 5, 50  # beyond these factors, a density is named
+
+
+def predict_cloud(job: Job, recipe: PointRecipe) -> Iterator[Block]:
+    cloud = open_cloud(job.source)
+    with ExitStack() as stack:
+        store = stack.enter_context(closing(Store(cloud, recipe, job.scratch)))
+        results = stack.enter_context(closing(Spill(_RESULT, job.scratch)))
+        records = None  # decompressing LAZ twice would cost more than parking its records
+        if isinstance(cloud, Las):
+            records = stack.enter_context(closing(Spill(cloud.header.point_format.dtype(), job.scratch)))
+        unlabelled = ((chunk, None) for chunk in cloud.chunks())
+        for chunk, targets in labelled_chunks(cloud, job.source, job.labelling) if job.labelling else unlabelled:
+            store.add(chunk, targets, job.labelling)
+            if records and chunk.raw is not None:
+                records.append(chunk.raw)
+            job.advance(0.2 * len(chunk) / cloud.count)
+        _check_density(store, recipe)
+        borders.borrow(store, cloud, job.context)
+        label = partial(_label_tile, job, store, recipe, results)
+        for done in in_threads(label, _tiles(store, recipe.tile // BLOCK)):
+            job.advance(0.6 * done / cloud.count)
+
+        first = 0
+        for run, chunk in zip(store.runs, _chunks_again(cloud, store, records), strict=True):
+            ordered = np.zeros(run.length, _RESULT)
+            ordered["closest"] = NODATA
+            ordered[store.numbers.read(run.start, run.kept) - first] = results.read(run.start, run.kept)
+            first += run.length
+            targets = ordered["target"] if job.labelling else None
+            yield Block(ordered["closest"], ordered["score"], targets, partial(_positions, chunk), chunk)
+            job.advance(0.2 * run.length / cloud.count)
+
+
+def _positions(chunk: Chunk, index: np.ndarray) -> np.ndarray:
+    return chunk.xyz()[:, index].T
+
+
+def _chunks_again(cloud: Cloud, store: Store, records: Spill | None) -> Iterator[Chunk]:
+    if records is None or not isinstance(cloud, Las):
+        yield from cloud.chunks()
+        return
+    start = 0
+    for run in store.runs:
+        yield cloud.chunk(records.read(start, run.length))
+        start += run.length
+
+
+def _check_density(store: Store, recipe: PointRecipe) -> None:
+    density = store.own_rows / max(store.area(), 1) / recipe.voxel**2
+    if store.own_rows and not recipe.density / _SPARSER <= density <= recipe.density * _DENSER:
+        say(
+            f"{store.name}: has about {density:.2g} points/m² and the model learned from {recipe.density:.3g}, "
+            "so its classes and unknowns are unreliable; train on data like it"
+        )
+
+
+def _tiles(store: Store, size: int) -> Iterator[list[Key]]:
+    """The blocks of each tile. A tile too full for memory is handed out block by block."""
+    for blocks in store.tiles(size).values():
+        if sum(count for key in blocks for _, count in store.pieces[key]) > _MOST_TILE_POINTS:
+            yield from ([key] for key in blocks)
+        else:
+            yield blocks
+
+
+def _label_tile(job: Job, store: Store, recipe: PointRecipe, results: Spill, blocks: list[Key]) -> int:
+    x0, y0 = (np.min(blocks, axis=0) * BLOCK - OVERLAP).tolist()
+    x1, y1 = (np.max(blocks, axis=0) * BLOCK + BLOCK + OVERLAP).tolist()
+    table, spans = store.fetch(x0, y0, x1, y1, blocks)
+    set_heights(table, x0, y0, store.terrain(blocks))
+    scene = PointScene(table, recipe.channels)
+    own = sum(count for _, count in spans)
+    voxel_of = scene.voxel_of[:own]
+
+    def members(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        numbers = np.concatenate([store.numbers.read(start, count) for start, count in spans])
+        return numbers[chosen[voxel_of]], voxel_of[chosen[voxel_of]]
+
+    def xyz() -> np.ndarray:
+        return (scene.positions + np.array([x0, y0, 0.0])) / store.scale + store.origin
+
+    answered = np.zeros(len(scene), bool)
+    answered[voxel_of] = True
+    verdict = job.infer(scene, Placement(answered, xyz, members, partial(_appearance, scene)))
+    found = np.empty(own, _RESULT)
+    found["score"] = verdict.score[voxel_of]
+    found["closest"] = verdict.logits.argmax(axis=1).astype(np.uint8)[voxel_of]
+    found["target"] = table[:own, TARGET]
+    done = 0
+    for start, count in spans:
+        results.write(start, found[done : done + count])
+        done += count
+    return own
+
+
+def _appearance(scene: PointScene) -> np.ndarray:
+    """The cloud's colour if the model reads it, and otherwise a ramp over height above the terrain."""
+    if "colour" in scene.columns:
+        return (scene.table[:, scene.columns["colour"]].clip(0, 1) * 255).astype(np.uint8)
+    stops = np.array([[92, 96, 104], [86, 140, 150], [150, 196, 140], [250, 240, 190]])
+    ramp = [np.interp(scene.table[:, HEIGHT], (0, 4, 16, 48), stop) for stop in stops.T]
+    return np.stack(ramp, axis=1).astype(np.uint8)

@@ -1,0 +1,1 @@
+"""Rasters: reading, writing, windows, augmentation and backbones."""

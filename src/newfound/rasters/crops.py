@@ -1,0 +1,138 @@
+"""Training crops of rasters, and their augmentation."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from newfound.core.classes import OTHER, REMOVED, UNLABELLED, Labelling
+from newfound.core.console import progress, say_once
+from newfound.core.graph import pick_objects
+from newfound.core.kind import Crops, Places, tally
+from newfound.core.source import Source
+from newfound.core.spill import Spill
+from newfound.rasters.outliers import paint
+from newfound.rasters.recipe import RasterRecipe, View, open_view
+from newfound.rasters.scene import RasterScene
+
+_SQUARE = 128  # pixels to a side of a stored square
+_STRIP = 32  # squares read at once
+
+
+class RasterCrops(Crops):
+    """Squares of bands are stored as float16, with the targets as one more band and REMOVED on nodata."""
+
+    def __init__(
+        self, sources: Sequence[Source], labelling: Labelling, recipe: RasterRecipe, size: int, scratch: Path
+    ) -> None:
+        self.recipe = recipe
+        self.size = size
+        self.counts = {}
+        self.squares = Spill((np.float16, (len(recipe.used) + 1, _SQUARE, _SQUARE)), scratch)
+        self.grids: list[tuple[int, tuple[int, int]]] = []  # each input's first square, and its shape
+        self.listed: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
+        unmatched: Counter[int] = Counter()
+        with progress("Preparing", len(sources)) as advance:
+            for source in sources:
+                with open_view(source, recipe, labelling) as view:
+                    self._store(view)
+                    unmatched.update(view.labels.unmatched if view.labels else {})
+                advance(1)
+        if unmatched:
+            common = ", ".join(f"#{colour:06X} ({count:,})" for colour, count in unmatched.most_common(4))
+            say_once(f"{unmatched.total():,} mask pixels match no class and are unlabelled, most of them {common}.")
+        self.places = Places({target: np.array(found) for target, found in self.listed.items()})
+        self.crops_to_cover = sum(rows * columns for _, (rows, columns) in self.grids) / size**2
+
+    def _store(self, view: View) -> None:
+        self.grids.append((self.squares.size, view.shape))
+        for top in range(0, view.shape[0], _SQUARE):
+            for left in range(0, view.shape[1], _SQUARE * _STRIP):
+                image, valid, targets = view.read(top, left, _SQUARE, _SQUARE * _STRIP)
+                assert targets is not None
+                rows, columns = valid.shape
+                strip = torch.zeros(len(image) + 1, _SQUARE, -(-columns // _SQUARE) * _SQUARE, dtype=torch.float16)
+                strip[-1] = REMOVED
+                strip[:-1, :rows, :columns], strip[-1, :rows, :columns] = image, targets.where(valid, REMOVED)
+                self.squares.append(torch.stack(strip.split(_SQUARE, dim=2)).numpy())
+                for place, part in enumerate(targets.split(_SQUARE, dim=1)):
+                    counts: dict[int, int] = {}
+                    tally(part.numpy(), counts)
+                    for target, count in counts.items():
+                        self.counts[target] = self.counts.get(target, 0) + count
+                        self.listed[target].append((len(self.grids) - 1, top, left + place * _SQUARE, count))
+
+    def batch(self, rng: np.random.Generator, targets: Sequence[int], augment: bool, rescale: bool) -> RasterScene:
+        crops = [self._crop(rng, target, augment) for target in targets]
+        if rescale:
+            crops = [_rescale_objects(crop, rng) for crop in crops]
+        stack = torch.stack(crops)
+        labels = stack[:, -1].short()
+        valid = labels != REMOVED
+        return RasterScene(stack[:, :-1] * valid[:, None], valid, labels.where(valid, UNLABELLED), self.recipe.cell)
+
+    def outliers(self, rng: np.random.Generator) -> RasterScene:
+        image = torch.stack([paint(rng, len(self.recipe.used), 96) for _ in range(16)])
+        labels = torch.full(image[:, 0].shape, OTHER, dtype=torch.int16)
+        return RasterScene(image, labels == OTHER, labels, self.recipe.cell)
+
+    def _crop(self, rng: np.random.Generator, target: int, augment: bool) -> Tensor:
+        number, top, left = self.places.draw(target, rng)
+        first, shape = self.grids[number]
+        side = round(self.size * np.exp(rng.uniform(-0.6, 0.5))) if augment else self.size
+        top, left = (
+            int(np.clip(corner + rng.integers(_SQUARE) - side // 2, 0, max(size - side, 0)))
+            for corner, size in zip((top, left), shape, strict=True)
+        )
+        crop = torch.zeros(self.squares.dtype.shape[0], side, side)
+        crop[-1] = REMOVED
+        across = -(-shape[1] // _SQUARE)
+        start, end = left // _SQUARE, min(-(-(left + side) // _SQUARE), across)
+        for y in range(top - top % _SQUARE, min(top + side, shape[0]), _SQUARE):
+            squares = torch.from_numpy(self.squares.read(first + y // _SQUARE * across + start, end - start))
+            part = torch.cat(list(squares[:, :, max(top - y, 0) : top + side - y]), dim=2)[..., left % _SQUARE :][..., :side]
+            crop[:, max(y - top, 0) :][:, : part.shape[1], : part.shape[2]] = part
+        if not augment:
+            return crop
+        crop = _resize(crop, (self.size, self.size)).rot90(int(rng.integers(4)), (1, 2))
+        crop = crop.flip(2) if rng.random() < 0.5 else crop
+        light = crop[: len(crop) - 1 - (self.recipe.has_height and self.recipe.used[-1] == self.recipe.bands - 1)]
+        gains = np.exp(rng.normal(0, 0.12) + rng.normal(0, 0.03, (len(light), 1, 1)))
+        light.copy_(light.abs().add_(1e-6).log_().mul_(float(np.exp(rng.normal(0, 0.15)))).exp_().copysign_(light))
+        light *= torch.from_numpy(gains).float()
+        return crop
+
+    def close(self) -> None:
+        self.squares.close()
+
+
+def _resize(crop: Tensor, shape: tuple[int, int]) -> Tensor:
+    """Bands smoothly, and the targets to the nearest. Nodata does not darken its neighbours."""
+    weighted = torch.cat([crop[:-1], crop[-1:] != REMOVED])
+    smooth = interpolate(weighted[None], shape, mode="bilinear")[0]
+    return torch.cat([smooth[:-1] / smooth[-1].clamp_min(1e-3), interpolate(crop[None, -1:], shape, mode="nearest-exact")[0]])
+
+
+def _rescale_objects(crop: Tensor, rng: np.random.Generator) -> Tensor:
+    """REAL's synthesis, with connected pieces of one class standing in for instances."""
+    from scipy import ndimage
+
+    targets = crop[-1].numpy().copy()
+    pieces = np.zeros(targets.shape, np.int64)
+    for target in np.unique(targets[targets >= 0]):
+        found, _ = ndimage.label(targets == target)
+        pieces += np.where(found > 0, found + pieces.max(), 0)
+    changed, size = crop.clone(), crop.shape[1]
+    for members, factor in pick_objects(pieces, targets, rng):
+        centre = [float(axis.mean()) for axis in np.nonzero(members)]
+        rows, columns = (np.rint((np.arange(size) - middle) / factor + middle).astype(int) for middle in centre)
+        inside = ((rows >= 0) & (rows < size))[:, None] & (columns >= 0) & (columns < size)
+        index = np.ix_(rows.clip(0, size - 1), columns.clip(0, size - 1))
+        covered = torch.from_numpy(members[index] & inside)
+        changed = torch.where(covered, crop[:, index[0], index[1]], changed)
+        changed[-1][covered] = OTHER
+    return changed

@@ -1,0 +1,94 @@
+"""A raster as a scene, whose elements are cells: squares of a few pixels, in row-major order."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate, pad
+
+from newfound.core.classes import UNLABELLED
+from newfound.core.scene import Scene
+from newfound.rasters.descriptors import PATCH, box, describe
+
+MULTIPLE = 32  # sizes are padded to this, the coarsest stride of any backbone
+_OFFSETS = [(down, across) for down in range(-2, 3) for across in range(-2, 3) if down**2 + across**2 <= 5]
+
+
+def flat(maps: Tensor) -> Tensor:
+    """(crops, C, rows, columns) as (elements, C); free if the channels are last in memory."""
+    return maps.permute(0, 2, 3, 1).flatten(0, 2)
+
+
+def as_maps(values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """The reverse of `flat`, for maps of this (rows, columns)."""
+    return values.reshape(-1, *shape, values.shape[1]).permute(0, 3, 1, 2)
+
+
+def resized(maps: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if maps.shape[2:] == shape:
+        return maps
+    if maps.shape[2] % shape[0] == 0 and maps.shape[2] // shape[0] * shape[1] == maps.shape[3]:
+        return avg_pool2d(maps, maps.shape[2] // shape[0])
+    with torch.autocast(maps.device.type, enabled=False):
+        return interpolate(maps, shape, mode="bilinear")
+
+
+def lift(coarse: tuple[int, ...], fine: tuple[int, ...], values: Tensor) -> Tensor:
+    return flat(resized(as_maps(values, coarse), fine))
+
+
+class RasterScene(Scene):
+    def __init__(self, image: Tensor, valid: Tensor, targets: Tensor | None, cell: int) -> None:
+        """The image is (crops, bands, rows, columns), from about 0 to 1, and zero on nodata."""
+        if any(margin := (0, -image.shape[3] % MULTIPLE, 0, -image.shape[2] % MULTIPLE)):
+            # Repeating the edge keeps the network from seeing a border that the ground does not have.
+            image, seen = pad(image, margin, "replicate"), pad(valid[:, None].byte(), margin, "replicate")[:, 0] > 0
+            valid = pad(valid, margin)
+            targets = None if targets is None else pad(targets, margin, value=UNLABELLED)
+        else:
+            seen = valid
+        self.image = image.contiguous(memory_format=torch.channels_last)
+        self.seen = seen  # per pixel
+        self.cell = cell
+        self.shape = image.shape[2] // cell, image.shape[3] // cell
+        self.patch_shape = image.shape[2] // PATCH, image.shape[3] // PATCH
+        self.valid = valid[:, ::cell, ::cell].flatten() if valid.all() else flat(avg_pool2d(valid[:, None].float(), cell))[:, 0] > 0
+        self.targets = targets  # per pixel
+        if targets is not None:
+            self.labels = targets[:, cell // 2 :: cell, cell // 2 :: cell].flatten().long()
+        size = self.shape[0] * self.shape[1]
+        self.parts = [slice(start, start + size) for start in range(0, len(self), size)]
+
+    @cached_property
+    def descriptors(self) -> Tensor:
+        with torch.autocast(self.image.device.type, enabled=False):
+            return flat(describe(self.image, self.seen))
+
+    def spread(self, values: Tensor) -> Tensor:
+        weight = flat(avg_pool2d(self.valid.view(-1, 1, *self.shape).float(), PATCH // self.cell)).square() + 1e-6
+        both = lift(self.patch_shape, self.shape, torch.cat([values * weight, weight], 1))
+        return both[:, :-1] / both[:, -1:]
+
+    def patch_of(self, elements: Tensor) -> Tensor:
+        per = PATCH // self.cell
+        return elements // self.shape[1] // per * self.patch_shape[1] + elements % self.shape[1] // per
+
+    @property
+    def positions(self) -> np.ndarray:
+        rows, columns = np.divmod(np.arange(len(self)) % (self.shape[0] * self.shape[1]), self.shape[1])
+        return np.stack([columns, rows, np.zeros(len(self))], axis=1, dtype=np.float32)
+
+    def neighbours(self) -> np.ndarray:
+        own = np.arange(len(self), dtype=np.int32).reshape(-1, *self.shape)
+        usable = np.pad(np.where(self.valid.cpu().numpy().reshape(own.shape), own, -1), ((0, 0), (2, 2), (2, 2)), constant_values=-1)
+        rows, columns = self.shape
+        found = np.stack([usable[:, 2 + i : 2 + i + rows, 2 + j : 2 + j + columns] for i, j in _OFFSETS], axis=-1)
+        return np.where(found < 0, own[..., None], found).reshape(len(self), -1)
+
+    def smooth(self, values: Tensor, rounds: int = 1) -> Tensor:
+        weight = self.valid.view(-1, 1, *self.shape).float()
+        both = torch.cat([as_maps(values, self.shape) * weight, weight], 1).contiguous()
+        for _ in range(rounds):
+            both = box(both, 3)
+        return flat(both[:, :-1] / both[:, -1:].clamp_min(1e-12))

@@ -1,0 +1,174 @@
+"""Prediction window by window: overlaps are blended on the cells, which are then interpolated to pixels."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+
+import numpy as np
+import torch
+from rasterio.windows import Window
+
+from newfound.core.classes import NODATA, REMOVED
+from newfound.core.compute import in_threads
+from newfound.core.kernels import kernel
+from newfound.core.kind import Block, Job, Placement
+from newfound.rasters.reader import Raster
+from newfound.rasters.recipe import RasterRecipe, View, open_view
+from newfound.rasters.scene import RasterScene, flat, resized
+
+OVERLAP = 128  # pixels that adjacent windows share
+BLOCK_ROWS = 256  # as in the output files, so that each of their tiles is written once
+Span = tuple[int, int]
+
+
+def spans(size: int, tile: int) -> list[Span]:
+    """Windows of about equal size that cover a side, starting at multiples of the backbones' coarsest stride."""
+    count = max(1, -(-(size - OVERLAP) // (tile - OVERLAP)))
+    step = -(-(size - OVERLAP) // (32 * count)) * 32
+    starts = [step * place for place in range(count) if place == 0 or step * place + OVERLAP < size]
+    return [(start, size if start == starts[-1] else start + step + OVERLAP) for start in starts]
+
+
+def _ramp(span: Span, size: int, cell: int) -> np.ndarray:
+    """Each cell's weight along one side. It is nil where a window lacks context, and sums to 1 over windows."""
+    middles = np.arange(span[0], span[1], cell) + cell / 2
+    inside = np.minimum(middles - span[0] if span[0] else np.inf, span[1] - middles if span[1] < size else np.inf)
+    return np.broadcast_to(np.clip(inside / (OVERLAP / 2) - 0.5, 0, 1), middles.shape).astype(np.float32)
+
+
+def predict_raster(job: Job, recipe: RasterRecipe) -> Iterator[Block]:
+    with open_view(job.source, recipe, job.labelling) as view:
+        cell, raster = recipe.cell, view.raster
+        down, across = (spans(size, recipe.tile) for size in view.shape)
+        results = in_threads(partial(_label_window, job, view), product(down, across))
+        # The cells whose centres each pixel's own lies between.
+        rows, columns = (
+            ((np.arange(size) + 0.5) / stretch / cell - 0.5).clip(0, -(-own // cell) - 1).astype(np.float32)
+            for size, stretch, own in zip(raster.shape, view.stretch, view.shape, strict=True)
+        )
+        band: np.ndarray | None = None  # weighted sums for the rows of cells from `first` on; the weight is last
+        first = written = 0
+        for top, bottom in down:
+            for left, _ in across:
+                values = next(results)
+                if values is not None:
+                    if band is None:
+                        band = np.zeros((0, -(-view.shape[1] // cell), values.shape[2]), np.float32)
+                    if (missing := top // cell - first + len(values) - len(band)) > 0:
+                        band = np.pad(band, ((0, missing), (0, 0), (0, 0)))
+                    band[top // cell - first :, left // cell :][: len(values), : values.shape[1]] += values
+                job.advance(1 / len(down) / len(across))
+            ready = len(rows)
+            if bottom < view.shape[0]:
+                ready = int(np.searchsorted(rows, (bottom - OVERLAP) // cell - 1)) // BLOCK_ROWS * BLOCK_ROWS
+            for start in range(written, ready, BLOCK_ROWS):
+                yield _block(view, band, start, rows[start : start + BLOCK_ROWS] - first, columns)
+            written = max(written, ready)
+            if written < len(rows):
+                band, first = None if band is None else band[int(rows[written]) - first :], int(rows[written])
+
+
+def _label_window(job: Job, view: View, where: tuple[Span, Span]) -> np.ndarray | None:
+    """(rows, columns, logits + score + weight) of the window's cells, weighted; None if it is all nodata."""
+    (top, bottom), (left, right) = where
+    image, valid, _ = view.read(top, left, bottom - top, right - left)
+    if not valid.any():
+        return None
+    cell = view.recipe.cell
+    scene = RasterScene(image[None], valid[None], None, cell)
+    down, across = (_ramp(span, size, cell) for span, size in zip(where, view.shape, strict=True))
+    usable = scene.valid.numpy().reshape(scene.shape)
+    own = np.zeros(scene.shape, bool)
+    own[: len(down), : len(across)] = (down[:, None] >= 0.5) & (across >= 0.5)
+    verdict = job.infer(scene, _placement(view, scene, top, left, (own & usable).ravel()))
+    values = np.concatenate([verdict.logits, verdict.score[:, None], np.ones((len(scene), 1), np.float32)], axis=1)
+    values = values.reshape(*scene.shape, -1)[: len(down), : len(across)]
+    return values * (down[:, None] * across * usable[: len(down), : len(across)])[..., None]
+
+
+def _placement(view: View, scene: RasterScene, top: int, left: int, own: np.ndarray) -> Placement:
+    cell, raster = view.recipe.cell, view.raster
+
+    def xyz() -> np.ndarray:
+        columns, rows, _ = scene.positions.T.astype(np.float64) * cell + cell / 2
+        return _locate(raster, (rows + top) * view.stretch[0], (columns + left) * view.stretch[1])
+
+    def members(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        axes = []
+        for size, stretch, start, cells in zip(raster.shape, view.stretch, (top, left), scene.shape, strict=True):
+            places = np.floor(((np.arange(size) + 0.5) / stretch - start) / cell).astype(np.int32)
+            (pixels,) = np.nonzero((places >= 0) & (places < cells))
+            axes.append((pixels, places[pixels]))
+        (rows, cell_rows), (columns, cell_columns) = axes
+        elements = cell_rows[:, None] * scene.shape[1] + cell_columns
+        i, j = np.nonzero(chosen[elements])
+        return rows[i] * raster.shape[1] + columns[j], elements[i, j]
+
+    def appearance() -> np.ndarray:
+        return as_rgb(flat(resized(scene.image, scene.shape)))
+
+    return Placement(own, xyz, members, appearance)
+
+
+def as_rgb(bands: torch.Tensor) -> np.ndarray:
+    """(..., 3) bytes from (..., bands) scaled values."""
+    return (bands[..., [0, 1, 2] if bands.shape[-1] >= 3 else [0, 0, 0]].clamp(0, 1) * 255).byte().cpu().numpy()
+
+
+def _locate(raster: Raster, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Map coordinates. Without a georeference, y runs up from minus the height to 0, as GIS programs show it."""
+    x, y = (columns, -rows) if raster.transform.is_identity else raster.transform @ (columns, rows)
+    return np.stack([x, y, np.zeros(len(x))], axis=1)
+
+
+def _block(view: View, band: np.ndarray | None, top: int, rows: np.ndarray, columns: np.ndarray) -> Block:
+    raster = view.raster
+    window = Window(0, top, len(columns), len(rows))
+    valid = raster.valid(window)
+    targets = view.labels.read(window) if view.labels else None
+    if targets is not None:
+        valid &= targets != REMOVED
+    closest, score = np.full(valid.shape, NODATA, np.uint8), np.full(valid.shape, np.nan, np.float32)
+    if band is not None and len(band):
+        _interpolate(band, rows, columns, valid, closest, score)
+
+    def xyz(index: np.ndarray) -> np.ndarray:
+        return _locate(raster, top + index // len(columns) + 0.5, index % len(columns) + 0.5)
+
+    return Block(closest, score, targets, xyz, window)
+
+
+@kernel
+def _interpolate(
+    band: np.ndarray, rows: np.ndarray, columns: np.ndarray, valid: np.ndarray, closest: np.ndarray, score: np.ndarray
+) -> None:
+    cells, depth = band.shape[1:]
+    line = np.zeros((cells + 1, depth), np.float32)
+    best = np.zeros(cells + 1, np.uint8)
+    for i in range(len(rows)):
+        above = int(rows[i])
+        if above >= len(band):
+            return
+        lower, below = rows[i] - np.float32(above), min(above + 1, len(band) - 1)
+        mixed, upper_row, lower_row = line.ravel(), band[above].ravel(), band[below].ravel()
+        for k in range(cells * depth):
+            mixed[k] = upper_row[k] + (lower_row[k] - upper_row[k]) * lower
+        for cell in range(cells):
+            winner = 0
+            for k in range(1, depth - 2):
+                if line[cell, k] > line[cell, winner]:
+                    winner = k
+            best[cell] = winner
+        for j in range(len(columns)):
+            a = int(columns[j])
+            right = columns[j] - np.float32(a)
+            left = np.float32(1) - right
+            weight = line[a, depth - 1] * left + line[a + 1, depth - 1] * right
+            if valid[i, j] and weight > 0:
+                score[i, j] = (line[a, depth - 2] * left + line[a + 1, depth - 2] * right) / weight
+                winner = best[a]
+                if winner != best[a + 1] or line[a, depth - 1] == 0:
+                    for k in range(depth - 2):
+                        if (line[a, k] - line[a, winner]) * left + (line[a + 1, k] - line[a + 1, winner]) * right > 0:
+                            winner = k
+                closest[i, j] = winner

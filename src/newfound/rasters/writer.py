@@ -1,0 +1,68 @@
+"""Writes the class and score rasters, on the input's grid."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import rasterio
+from rasterio.enums import Resampling
+
+from newfound.core.classes import NODATA, UNKNOWN, UNKNOWN_COLOUR
+from newfound.core.kind import Block, Style
+from newfound.rasters.reader import Raster, gdal_settings
+from newfound.rasters.windows import BLOCK_ROWS
+
+
+def write_rasters(raster: Raster, blocks: Iterable[Block], paths: Sequence[Path], style: Style) -> None:
+    """`paths` are those of the classes, the score, and the side file from which GDAL reads class names."""
+    names = {item.code: item.name for item in style.classes} | {UNKNOWN: "unknown"}
+    colours = {item.code: item.colour for item in style.classes} | {UNKNOWN: UNKNOWN_COLOUR}
+    with (
+        gdal_settings(),
+        rasterio.open(paths[0], "w", dtype="uint8", nodata=NODATA, **_profile(raster)) as classes,
+        rasterio.open(paths[1], "w", dtype="float32", nodata=np.nan, predictor=3, **_profile(raster)) as scores,
+    ):
+        classes.write_colormap(1, {code: (*bytes.fromhex(colour[1:]), 255) for code, colour in colours.items()})
+        classes.update_tags(1, **{f"CLASS_{code}": name for code, name in names.items()})
+        classes.set_band_description(1, "PredictedClassification")
+        scores.set_band_description(1, "UnknownScore")
+        scores.update_tags(1, THRESHOLD=style.threshold)
+        for block in blocks:
+            classes.write(style.codes(block)[0], 1, window=block.payload)
+            scores.write(block.score, 1, window=block.payload)
+        factors = [2**power for power in range(1, max(2, (max(raster.shape) // BLOCK_ROWS).bit_length() + 1))]
+        for dataset in (classes, scores) if max(raster.shape) > 1 else ():
+            dataset.build_overviews(factors, Resampling.nearest)
+    for path in paths[:2]:
+        _check_whole(path)
+    root = ElementTree.Element("PAMDataset")
+    listed = ElementTree.SubElement(ElementTree.SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
+    for code in range(NODATA):
+        ElementTree.SubElement(listed, "Category").text = names.get(code, "")
+    ElementTree.ElementTree(root).write(paths[2], encoding="utf-8")
+
+
+def _profile(raster: Raster) -> dict[str, Any]:
+    profile = {"driver": "GTiff", "height": raster.shape[0], "width": raster.shape[1], "count": 1}
+    profile |= {"tiled": True, "blockxsize": BLOCK_ROWS, "blockysize": BLOCK_ROWS, "bigtiff": "IF_SAFER"}
+    profile |= {"compress": "deflate", "zlevel": 1, "crs": raster.crs, "rpcs": raster.rpcs}
+    if raster.gcps[0]:
+        return profile | {"gcps": raster.gcps[0], "crs": raster.gcps[1] or rasterio.CRS()}
+    return profile if raster.transform.is_identity else profile | {"transform": raster.transform}
+
+
+def _check_whole(path: Path) -> None:
+    """GDAL writes its last blocks when a file is closed, and rasterio does not report it if that fails."""
+    size = path.stat().st_size
+    with rasterio.open(path) as dataset:
+        for level in (None, *range(len(dataset.overviews(1)))):
+            shrink = BLOCK_ROWS * (1 if level is None else 2 ** (level + 1))
+            for y, x in np.ndindex(-(-dataset.height // shrink), -(-dataset.width // shrink)):
+                start, length = (
+                    int(dataset.get_tag_item(f"BLOCK_{what}_{x}_{y}", "TIFF", bidx=1, ovr=level) or 0)
+                    for what in ("OFFSET", "SIZE")
+                )
+                if not length or start + length > size:
+                    raise OSError(f"could not write all of {path.parent}; check that the disk has room")

@@ -1,0 +1,1 @@
+"""A generated town that takes the product through its whole loop."""

@@ -1,0 +1,145 @@
+"""One phase of training on Lightning: seeded, checkpointed, and resumed where it stopped."""
+
+import logging
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import lightning
+import numpy as np
+import safetensors.torch
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+from torch import Tensor
+
+from newfound.core.compute import has_bfloat16, in_threads
+from newfound.core.console import progress, say
+from newfound.core.errors import NewfoundError
+from newfound.core.files import atomic
+from newfound.core.scene import Scene
+from newfound.core.settings import Training
+from newfound.model.network import Network
+
+CHECKPOINT_INTERVAL = timedelta(seconds=20)
+_WARM_UP = 0.05
+
+
+@dataclass
+class Phase:
+    title: str
+    steps: int
+    learning_rate: float
+    batch: Callable[[np.random.Generator], Scene]
+    loss: Callable[[Scene], Tensor]
+    trained: list[torch.nn.Module]  # the rest of the network stays as it is
+    seed: int
+    keep_statistics: bool = False  # of batch norms
+
+
+def is_main_process() -> bool:
+    """False in the further processes of a run on several devices."""
+    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+
+
+def run_phase(network: Network, phase: Phase, training: Training, device: torch.device, stem: Path) -> None:
+    """Train, or load the weights that an earlier run left at `stem`."""
+    done, checkpoint = Path(f"{stem}.safetensors"), Path(f"{stem}.ckpt")
+    trained = torch.nn.ModuleList(phase.trained)
+    if done.exists():
+        trained.load_state_dict(safetensors.torch.load_file(done))
+        return
+    if checkpoint.exists():
+        say(f"{phase.title}: resuming from its last checkpoint.")
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    several = training.devices * training.nodes > 1
+    with warnings.catch_warnings(), progress(phase.title, phase.steps) as advance:
+        warnings.filterwarnings("ignore", module="lightning")
+        saver = ModelCheckpoint(
+            stem.parent, stem.name, train_time_interval=CHECKPOINT_INTERVAL, enable_version_counter=False
+        )
+        trainer = lightning.Trainer(
+            accelerator=device.type,
+            devices=[device.index] if device.index is not None and not several else training.devices,
+            num_nodes=training.nodes,
+            strategy="ddp_find_unused_parameters_true" if several else "auto",
+            precision="bf16-mixed" if has_bfloat16(device) else "32-true",
+            max_steps=phase.steps,
+            callbacks=[saver],
+            plugins=[_AtomicCheckpoints()],
+            logger=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        module = _Module(network, phase, training, advance)
+        trainer.fit(module, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
+    if trainer.global_step < phase.steps:
+        raise KeyboardInterrupt
+    network.cpu().eval()
+    if not all(weight.isfinite().all() for weight in network.parameters()):
+        checkpoint.unlink(missing_ok=True)
+        raise NewfoundError("training diverged; set a lower training.learning_rate in a --config file")
+    if trainer.is_global_zero:
+        with atomic(done) as partial:
+            partial.write_bytes(safetensors.torch.save({k: v.contiguous() for k, v in trained.state_dict().items()}))
+        checkpoint.unlink(missing_ok=True)
+
+
+class _AtomicCheckpoints(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with atomic(Path(path)) as partial, partial.open("wb") as stream:
+            torch.save(checkpoint, stream)
+
+
+class _Module(lightning.LightningModule):
+    def __init__(self, network: Network, phase: Phase, training: Training, advance: Callable[[float], None]) -> None:
+        super().__init__()
+        self.network, self.phase, self.options, self.advance = network, phase, training, advance
+        network.eval().requires_grad_(False)
+        for module in phase.trained:
+            module.requires_grad_().train()
+        for module in network.backbone.modules() if phase.keep_statistics else ():
+            if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+                module.eval()
+
+    def train_dataloader(self) -> Iterator[Scene]:
+        """A batch depends only on the seed, the step and the process, so a resumed run sees the same ones."""
+
+        def batch(step: int) -> Scene:
+            return self.phase.batch(np.random.default_rng([self.phase.seed, step, self.global_rank]))
+
+        self.advance(self.global_step)
+        steps = range(self.global_step, self.phase.steps)
+        yield from map(batch, steps) if self.device.type == "cpu" else in_threads(batch, steps)
+
+    def transfer_batch_to_device(self, batch: Scene, device: torch.device, dataloader_idx: int) -> Scene:
+        return batch.to(device)
+
+    def training_step(self, batch: Scene) -> Tensor:
+        torch.manual_seed(self.phase.seed * 1_000_003 + self.global_step)
+        self.advance(1)
+        return self.phase.loss(batch)
+
+    def configure_optimizers(self) -> Any:
+        groups: dict[tuple[float, float], list[Tensor]] = {}
+        for name, weight in self.network.named_parameters():
+            if weight.requires_grad:
+                factor = self.network.backbone.rate_factor(name.removeprefix("backbone."))
+                groups.setdefault((factor, self.options.weight_decay * (weight.ndim > 1)), []).append(weight)
+        rate, steps = self.phase.learning_rate, self.phase.steps
+        optimiser = torch.optim.AdamW(
+            [{"params": own, "lr": rate * factor, "weight_decay": decay} for (factor, decay), own in groups.items()],
+            betas=(0.9, 0.99),
+            fused=True,
+        )
+
+        def share(step: int) -> float:
+            return min(1, (step + 1) / (_WARM_UP * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
+
+        return [optimiser], [{"scheduler": torch.optim.lr_scheduler.LambdaLR(optimiser, share), "interval": "step"}]

@@ -1,0 +1,42 @@
+"""Drawing batches and feature samples from prepared crops."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from newfound.core.classes import OTHER
+from newfound.core.compute import in_threads
+from newfound.core.kind import Crops
+from newfound.core.samples import Samples
+from newfound.core.scene import Scene
+from newfound.model.network import Network
+
+Draw = Callable[[np.random.Generator], Scene]
+_SAMPLED_BATCHES = 40
+
+
+def balanced(crops: Crops, size: int, targets: Sequence[int] = (), augment: bool = True, rescale: bool = False) -> Draw:
+    """Batches whose crops are centred on each of the targets, or of the classes, equally often."""
+    targets = targets or sorted(target for target in crops.counts if target >= 0 or target == OTHER)
+
+    def draw(rng: np.random.Generator) -> Scene:
+        return crops.batch(rng, np.resize(rng.permutation(targets), size).tolist(), augment, rescale)
+
+    return draw
+
+
+def collect(network: Network, draw: Draw, wanted: Sequence[int], count: int, seed: int) -> Samples:
+    """About `count` samples of each wanted label, spread over many crops. The network is one for prediction."""
+    device = next(network.parameters()).device
+
+    def sample(number: int) -> Samples:
+        rng = np.random.default_rng([seed, number, 1])
+        scene = draw(rng)
+        labels = scene.labels.numpy()
+        chosen = [rng.permutation(np.flatnonzero(labels == label))[: 3 * count // _SAMPLED_BATCHES + 1] for label in wanted]
+        with torch.no_grad():
+            scene = scene.to(device)
+            return Samples.take(scene, network(scene), torch.from_numpy(np.concatenate(chosen)).to(device))
+
+    return Samples.join(list(in_threads(sample, range(_SAMPLED_BATCHES)))).at_most(count)

@@ -1,0 +1,159 @@
+"""From a dataset to a calibrated model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from datetime import date
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from newfound.core.classes import OTHER, REMOVED, UNLABELLED, Class, Labelling, select
+from newfound.core.console import say
+from newfound.core.errors import NewfoundError
+from newfound.core.files import digest
+from newfound.core.kind import KINDS, Crops, Kind
+from newfound.core.losses import one_hot, segmentation_loss
+from newfound.core.samples import Memory
+from newfound.core.scene import Scene
+from newfound.core.settings import Settings
+from newfound.core.source import Source
+from newfound.datasets.dataset import Dataset
+from newfound.model.file import Card, Step
+from newfound.model.model import Model
+from newfound.model.network import Network
+from newfound.training.loop import Phase, run_phase
+from newfound.training.sampling import balanced, collect
+
+_SAMPLES = 2000  # of each class, kept in the model
+_FEWEST_STEPS, _MOST_STEPS = 300, 50_000
+
+
+class Course:
+    """A dataset prepared for training under one protocol. It can teach several detectors and seeds."""
+
+    def __init__(self, dataset: Dataset, settings: Settings, work: Path, stack: ExitStack) -> None:
+        self.dataset, self.work = dataset, work
+        if not dataset.classes:
+            raise NewfoundError(f"{dataset.name}: has no [classes]; list each name with its code or colour")
+        hidden = select(settings.hide, dataset.classes)
+        kind = KINDS[dataset.kind]
+        sources = dataset.split("train")
+        self.validation: Sequence[Source] = dataset.splits.get("val", sources)
+        aside = "val" not in dataset.splits
+        unlisted = OTHER if dataset.exhaustive else UNLABELLED
+        hidden_as = REMOVED if settings.hidden_as == "removed" else unlisted
+
+        def labelling(known: Sequence[Class]) -> Labelling:
+            targets = [known.index(c) if c in known else hidden_as if c in hidden else unlisted for c in dataset.classes]
+            return Labelling(dataset.classes, tuple(targets), unlisted, "train" if aside else "all")
+
+        candidates = [item for item in dataset.classes if item not in hidden]
+        self.classes = _with_labels(kind, sources, labelling(candidates), candidates, dataset)
+        self.labelling = replace(labelling(self.classes), part="val" if aside else "all")
+        self.kind: Kind = kind.survey(list(dict.fromkeys([*sources, *self.validation])), labelling(self.classes), settings)
+        say(f"Classes: {', '.join(item.name for item in self.classes)}")
+        say(f"Inputs: {self.kind.recipe}")
+        if aside:
+            say("There is no [[val]], so one spatial block in five is set aside to set the threshold.")
+        Network(self.kind, self._resolved(settings), len(self.classes), False, False)  # refuse bad names early
+        work.mkdir(parents=True, exist_ok=True)
+        prepare = partial(self.kind.crops, size=settings.training.crop, scratch=work)
+        self.crops: Crops = stack.enter_context(closing(prepare(sources, labelling(self.classes))))
+        self.val_crops: Crops = stack.enter_context(closing(prepare(self.validation, self.labelling)))
+        if not any(target >= 0 for target in self.val_crops.counts):
+            raise NewfoundError(f"{dataset.name}: its validation data has no labels of the trained classes; add some")
+        self.key = digest([s.fingerprint() for s in sources], labelling(self.classes), self.kind.recipe.model_dump())
+
+    def _resolved(self, settings: Settings) -> Settings:
+        return settings.model_copy(update={"backbone": settings.backbone or self.kind.default_backbone})
+
+    def teach(self, settings: Settings, device: torch.device) -> Model:
+        grown = round(self.kind.steps_per_root_crop * self.crops.crops_to_cover**0.5, -1)
+        steps = settings.steps or int(min(max(grown, _FEWEST_STEPS), _MOST_STEPS))
+        settings = self._resolved(settings).model_copy(update={"steps": steps})
+        training, size = settings.training, settings.training.batch or self.kind.default_batch
+        taught_other = OTHER in self.crops.counts
+        say(f"Training {settings.backbone} for {steps} steps on {device}; detector: {settings.detector}")
+        torch.manual_seed(settings.seed)
+        network = Network(self.kind, settings, len(self.classes), taught_other, fresh=True)
+
+        rate = training.learning_rate or network.backbone.learning_rate
+        shared = [network.backbone, *([network.other] if network.other else [])]
+        phase = Phase("Training", steps, rate, balanced(self.crops, size), partial(closed_set_loss, network), shared, settings.seed)
+        key = digest(self.key, settings.model_dump(exclude={"detector", "detector_options"}))
+        run_phase(network, phase, training, device, self.work / key)
+
+        detector = network.detector
+        if detector.tuning_share:
+            phase = Phase(
+                f"Training {settings.detector}",
+                detector.options.steps or max(1, round(steps * detector.tuning_share)),
+                detector.options.learning_rate or rate / 3,
+                balanced(self.crops, size, rescale=detector.rescales_objects),
+                lambda scene: detector.loss(scene, network(scene)),
+                [detector, *(shared if detector.tunes_backbone else [])],
+                settings.seed + 1,
+            )
+            run_phase(network, phase, training, device, self.work / digest(self.key, settings.model_dump()))
+
+        torch.manual_seed(settings.seed)
+        ready, known = network.for_prediction(device), range(len(self.classes))
+        memory = Memory(
+            collect(ready, balanced(self.crops, size), known, _SAMPLES, settings.seed),
+            collect(ready, balanced(self.val_crops, size // 2 + 1, augment=False), known, _SAMPLES // 4, settings.seed),
+            collect(ready, self.crops.outliers, [OTHER], 2 * _SAMPLES, settings.seed),
+        )
+        detector.fit(memory)
+        step = lineage_step("train", self.dataset.name, self.classes, settings.detector)
+        if settings.weights != "none":  # a local file's path is nobody else's business
+            settings = settings.model_copy(update={"weights": "pretrained"})
+        card = Card(
+            kind=self.kind.name,
+            classes=self.classes,
+            recipe=self.kind.recipe.model_dump(),
+            settings=settings,
+            taught_other=taught_other,
+            lineage=[step],
+        )
+        return Model(card, network, memory, device).calibrated(self.validation, self.labelling)
+
+
+@contextmanager
+def open_course(dataset: Dataset, settings: Settings, work: Path) -> Iterator[Course]:
+    """Checkpoints and finished phases are kept in `work`, under names that stand for the data and settings."""
+    with ExitStack() as stack:
+        yield Course(dataset, settings, work, stack)
+
+
+def closed_set_loss(network: Network, scene: Scene) -> Tensor:
+    output = network.backbone(scene)
+    logits, labels = output.logits, scene.labels
+    if network.other:
+        labels = labels.where(labels != OTHER, logits.shape[1])
+        logits = torch.cat([logits, network.other(output.hidden)], 1)
+    return segmentation_loss(logits, one_hot(labels, logits.shape[1]))
+
+
+def lineage_step(command: str, data: str, classes: Sequence[Class], method: str = "", parent: Model | None = None) -> Step:
+    names = [item.name for item in classes]
+    origin = parent.checksum if parent else None
+    return Step(command=command, data=Path(data).name, date=str(date.today()), classes=names, method=method, parent=origin)
+
+
+def _with_labels(
+    kind: type[Kind], sources: Sequence[Source], labelling: Labelling, classes: Sequence[Class], dataset: Dataset
+) -> tuple[Class, ...]:
+    """The classes that have training labels. Reading stops once every one has been seen."""
+    seen: set[int] = set()
+    for source in sources:
+        seen.update(target for target in kind.count(source, labelling) if target >= 0)
+        if len(seen) == len(classes):
+            break
+    if not seen:
+        raise NewfoundError(f"{dataset.name}: no training element has a listed class; check [classes] against the labels")
+    if (absent := [item.name for place, item in enumerate(classes) if place not in seen]) and not dataset.is_folder:
+        say(f"No training labels for {', '.join(absent)}: unknown to this model.")
+    return tuple(classes[place] for place in sorted(seen))
