@@ -52,6 +52,7 @@ class Backbone(nn.Module):
     deepest_width: int
     classifier: nn.Linear
     map_widths: Sequence[int] = ()  # of `Output.maps`
+    bands: int  # of the image that they were made from
     learning_rate = 4e-3
 
     def forward(self, scene: Any) -> Output:

@@ -1,10 +1,13 @@
 """Where work runs: the device, its number format, and threads."""
 
+import ctypes
 import os
+import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -16,7 +19,17 @@ B = TypeVar("B")
 MAX_TILE_THREADS = 8  # each holds one tile in memory
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """Have glibc reuse large buffers. By default it hands each back, and faulting them in again takes a third of the time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for option, value in ((trim_threshold, 1 << 30), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
 def find_device(name: str | None) -> torch.device:
+    _keep_freed_memory()
     if name in (None, "auto"):
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
@@ -25,6 +38,11 @@ def find_device(name: str | None) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         raise NewfoundError(f"device '{name}' cannot be used ({one_line(error)[:120]}); try cpu") from error
     return device
+
+
+def is_main_process() -> bool:
+    """False in the further processes of a run on several devices."""
+    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
 
 
 def has_bfloat16(device: torch.device) -> bool:

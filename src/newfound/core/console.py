@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _said: set[str] = set()
 LOG_INTERVAL_S = 20
+Advance = Callable[[float], None]
 
 
 def say(text: str) -> None:
@@ -22,8 +23,12 @@ def say_once(text: str) -> None:
         say(text)
 
 
+def unwatched(amount: float) -> None:
+    """Stands in for a progress bar."""
+
+
 @contextmanager
-def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
+def progress(title: str, total: float) -> Iterator[Advance]:
     """Yield a function that advances a bar. Where standard error is a log, it writes a line now and then."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     live = _console.is_terminal

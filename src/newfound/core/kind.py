@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,6 +11,8 @@ from pydantic import BaseModel
 
 from newfound.core.backbone import Backbone
 from newfound.core.classes import NODATA, UNKNOWN, Class, Labelling
+from newfound.core.console import Advance, unwatched
+from newfound.core.kernels import kernel
 from newfound.core.scene import Scene
 from newfound.core.settings import Settings
 from newfound.core.source import Source
@@ -33,6 +35,8 @@ class Placement:
     members: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
     """For a mask of own elements: the numbers of their points or pixels in the input, and each one's element."""
     appearance: Callable[[], np.ndarray]  # (N, 3) bytes
+    photo: Callable[[], tuple[np.ndarray, np.ndarray, int]] | None = None
+    """A finer picture: its pixels; its corner, column step and row step; and the pixels to a side of an element."""
 
 
 @dataclass
@@ -70,7 +74,7 @@ class Job:
     labelling: Labelling | None = None  # read labels too, and leave out what it removes
     context: Sequence[Path] = ()  # what adjacent inputs have lent
     scratch: Path | None = None
-    advance: Callable[[float], None] = field(default=lambda share: None)
+    advance: Advance = unwatched  # by shares of the input
 
 
 @dataclass(frozen=True)
@@ -105,10 +109,11 @@ class Crops(ABC):
     """Labelled inputs, prepared on disk for drawing crops from."""
 
     counts: dict[int, int]  # points or pixels of each target
-    crops_to_cover: float  # the inputs' area, in crops
+    size: int  # of a crop by default, in voxels or pixels
+    area: float  # of the inputs, in the same unit
 
     @abstractmethod
-    def batch(self, rng: np.random.Generator, targets: Sequence[int], augment: bool, rescale: bool) -> Scene:
+    def batch(self, rng: np.random.Generator, targets: Sequence[int], size: int, augment: bool, rescale: bool) -> Scene:
         """One crop round an element of each target. With `rescale`, some objects change size and become OTHER."""
 
     @abstractmethod
@@ -125,7 +130,7 @@ class Kind(ABC):
     name: ClassVar[str]
     default_backbone: ClassVar[str]
     default_batch: ClassVar[int]
-    steps_per_root_crop: ClassVar[int]  # the default length is this times the root of `Crops.crops_to_cover`
+    steps_per_root_crop: ClassVar[int]  # the default length is this times the root of the area in crops
     Recipe: ClassVar[type[BaseModel]]
     recipe: Any
 
@@ -152,7 +157,7 @@ class Kind(ABC):
         """The backbone; `fresh` is false if its weights are about to be loaded."""
 
     @abstractmethod
-    def crops(self, sources: Sequence[Source], labelling: Labelling, size: int | None, scratch: Path) -> Crops: ...
+    def crops(self, sources: Sequence[Source], labelling: Labelling, scratch: Path | None) -> Crops: ...
 
     @abstractmethod
     def layout(self, source: Source) -> Layout:
@@ -180,6 +185,14 @@ class Kind(ABC):
 KINDS: Table[type[Kind]] = Table(
     "kind of data", "newfound", {"points": "points.kind:Points", "rasters": "rasters.kind:Rasters"}
 )
+
+
+@kernel
+def count_bytes(values: np.ndarray) -> np.ndarray:
+    counts = np.zeros(256, np.int64)
+    for value in values:
+        counts[value] += 1
+    return counts
 
 
 def tally(targets: np.ndarray, counts: dict[int, int]) -> None:

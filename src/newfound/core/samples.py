@@ -32,8 +32,8 @@ class Samples:
             columns["frozen"] = output.frozen[patches]
         if output.other is not None:
             columns["other"] = output.other[elements]
-        floats = {name: values.float().cpu() for name, values in columns.items()}
-        return cls({"labels": scene.labels[elements].cpu(), **floats})
+        floats = {name: values.float() for name, values in columns.items()}
+        return cls({"labels": scene.labels[elements], **floats})
 
     @classmethod
     def join(cls, parts: Sequence["Samples"]) -> "Samples":
@@ -49,9 +49,12 @@ class Samples:
     def rows(self, index: Tensor) -> "Samples":
         return Samples({name: values[index] for name, values in self.columns.items()})
 
+    def cpu(self) -> "Samples":
+        return Samples({name: values.cpu() for name, values in self.columns.items()})
+
     def at_most(self, count: int) -> "Samples":
-        """A random choice of no more than `count` of each label."""
-        order = torch.randperm(len(self))
+        """A random choice of no more than `count` of each label; the same one for the same labels."""
+        order = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))
         labels = self["labels"][order]
         return self.rows(torch.cat([order[:0], *(order[labels == label][:count] for label in labels.unique())]))
 

@@ -44,6 +44,11 @@ class Scene(ABC):
     def smooth(self, values: Tensor, rounds: int = 1) -> Tensor:
         """Average (N, C) values over neighbours."""
 
+    def relabelled(self, labels: Tensor) -> Self:
+        changed = copy.copy(self)
+        changed.labels = labels
+        return changed
+
     def to(self, device: torch.device) -> Self:
         moved = copy.copy(self)
         vars(moved).update({name: _move(value, device) for name, value in vars(self).items()})

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat, Positive
 from newfound.core.errors import NewfoundError, not_one_of, one_line
 
 MAX_TOML_BYTES = 16 << 20
+CropSize = Annotated[int, Field(ge=32, le=2048, multiple_of=32)]  # voxels or pixels to a side
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -57,7 +58,7 @@ class Inputs(Schema):
 
 class Training(Schema):
     batch: PositiveInt | None = None  # crops in a step, on each device
-    crop: Annotated[int, Field(ge=32, le=2048, multiple_of=32)] | None = None  # voxels or pixels to a side
+    crop: CropSize | None = None
     learning_rate: PositiveFloat | None = None
     weight_decay: NonNegativeFloat = 0.02
     devices: PositiveInt = 1

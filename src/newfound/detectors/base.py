@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from newfound.core.backbone import Backbone, Output
 from newfound.core.samples import Memory
 from newfound.core.scene import Scene
-from newfound.core.settings import Schema
+from newfound.core.settings import CropSize, Schema
 
 
 class Tuning(Schema):
@@ -19,6 +19,8 @@ class Tuning(Schema):
 
     steps: PositiveInt | None = None
     learning_rate: PositiveFloat | None = None
+    batch: PositiveInt | None = None
+    crop: CropSize | None = None
 
 
 @dataclass
@@ -55,6 +57,10 @@ class Detector(nn.Module):
     def loss(self, scene: Any, output: Output) -> Tensor:
         """The whole loss of its own phase."""
         raise NotImplementedError
+
+    def upkeep(self, scene: Any, output: Output) -> Tensor:
+        """The part of that loss that goes on while new classes are learned."""
+        return self.loss(scene, output)
 
     def fit(self, memory: Memory) -> None:
         """Fit whatever is not trained by gradient."""

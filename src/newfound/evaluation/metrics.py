@@ -1,5 +1,6 @@
 """Metrics from counts and histograms, so that a split of any size is scored in the same memory."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,11 @@ class Ranking:
         used = (self.unknown + self.known)[::-1] > 0
         hits, alarms = (np.cumsum(counts[::-1][used]) for counts in (self.unknown, self.known))
         return alarms / alarms[-1], hits / hits[-1], hits / (hits + alarms)
+
+    def above(self, threshold: float) -> tuple[int, int]:
+        """How many unknown elements score above the threshold, and how many known ones."""
+        first = bins(np.array([threshold]))[0] + 1
+        return int(self.unknown[first:].sum()), int(self.known[first:].sum())
 
     def figures(self) -> dict[str, float] | None:
         if not self.unknown.any() or not self.known.any():
@@ -63,9 +69,9 @@ class Tally:
         for label, histogram in other.histograms.items():
             self.histograms[label] = self.histograms.get(label, 0) + histogram
 
-    def ranking(self, only: int | None = None) -> Ranking:
-        """One unknown class, or all of them, against the known classes."""
-        unknown = [h for label, h in self.histograms.items() if label >= self.known and only in (None, label)]
+    def ranking(self, only: Collection[int] | None = None) -> Ranking:
+        """Some unknown classes, or all of them, against the known classes."""
+        unknown = [h for label, h in self.histograms.items() if label >= self.known and (only is None or label in only)]
         known = [h for label, h in self.histograms.items() if label < self.known]
         return Ranking(sum(unknown, np.zeros(BINS, np.int64)), sum(known, np.zeros(BINS, np.int64)))
 

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,11 @@ class Step(BaseModel):
     classes: list[str]  # those that it taught
     method: str = ""
     parent: str | None = None  # the checksum of the model that it started from
+
+
+def lineage_step(command: str, data: str, classes: Sequence[Class], method: str = "", parent: str | None = None) -> Step:
+    names = [item.name for item in classes]
+    return Step(command=command, data=Path(data).name, date=str(date.today()), classes=names, method=method, parent=parent)
 
 
 class Card(BaseModel):

@@ -37,14 +37,14 @@ class Prediction:
 
 
 class Model:
-    def __init__(self, card: Card, network: Network, memory: Memory, device: torch.device) -> None:
+    def __init__(self, card: Card, network: Network, memory: Memory, device: str | None) -> None:
         self.card = card
         self.kind = KINDS[card.kind](card.recipe)
         self.network = network.cpu().eval()
         self.memory = memory
-        self.device = device
+        self.device_name, self.device = device, find_device(device)
         self.path: Path | None = None
-        self._ready = network.for_prediction(device)
+        self.ready = network.for_prediction(self.device)
 
     @classmethod
     def load(cls, path: PathLike, device: str | None = None) -> "Model":
@@ -60,7 +60,7 @@ class Model:
             Samples({name: v if name == "labels" else v.float() for name, v in under(f"{part.name}.").items()})
             for part in fields(Memory)
         ]
-        model = cls(card, network, Memory(*samples), find_device(device))
+        model = cls(card, network, Memory(*samples), device)
         model.path = Path(path)
         return model
 
@@ -106,8 +106,8 @@ class Model:
         """The scene on the model's device, the network's output, and the detector's raw score."""
         with torch.inference_mode():
             scene = scene.to(self.device)
-            output = self._ready(scene)
-            return scene, output, self._ready.detector.score(scene, output)
+            output = self.ready(scene)
+            return scene, output, self.ready.detector.score(scene, output)
 
     def blocks(self, source: Source, watcher: Watcher | None = None, **job: Any) -> Iterator[Block]:
         """Predict one input. `job` holds further fields of `Job`."""
@@ -123,7 +123,7 @@ class Model:
         return self.kind.predict(Job(source, infer, **job))
 
     def with_card(self, **changes: Any) -> "Model":
-        return Model(self.card.model_copy(update=changes), self.network, self.memory, self.device)
+        return Model(self.card.model_copy(update=changes), self.network, self.memory, self.device_name)
 
     def known_scores(self, sources: Sequence[Source], labelling: Labelling) -> KnownScores:
         """The raw scores of the elements that the labelling gives to this model's classes."""

@@ -24,11 +24,12 @@ _POINTS_PER_CROP_COLUMN = 24  # more add time, and no voxels
 
 
 class PointCrops(Crops):
+    size = 64
+
     def __init__(
-        self, sources: Sequence[Source], labelling: Labelling, recipe: PointRecipe, size: int, scratch: Path
+        self, sources: Sequence[Source], labelling: Labelling, recipe: PointRecipe, scratch: Path | None
     ) -> None:
         self.recipe = recipe
-        self.size = size
         self.counts = {}
         self.stores: list[Store] = []
         places = defaultdict(list)
@@ -43,7 +44,7 @@ class PointCrops(Crops):
                     places[target].append(place)
                 advance(1)
         self.places = Places({target: np.concatenate(found) for target, found in places.items()})
-        self.crops_to_cover = sum(store.area() for store in self.stores) / size**2
+        self.area = sum(store.area() for store in self.stores)
 
     def _index(self, store: Store, number: int) -> list[tuple[int, np.ndarray]]:
         """Work out every point's height once, and list the patches that hold each target."""
@@ -67,26 +68,26 @@ class PointCrops(Crops):
                     found.append((target, np.column_stack([np.full(len(patch), number), *corner, counts[patch]])))
         return found
 
-    def batch(self, rng: np.random.Generator, targets: Sequence[int], augment: bool, rescale: bool) -> PointScene:
-        starts = [place * (self.size + _GAP) for place in range(len(targets))]
+    def batch(self, rng: np.random.Generator, targets: Sequence[int], size: int, augment: bool, rescale: bool) -> PointScene:
+        starts = [place * (size + _GAP) for place in range(len(targets))]
         tables = []
         for start, target in zip(starts, targets, strict=True):
-            table = self._crop(rng, target, augment)
+            table = self._crop(rng, target, size, augment)
             if rescale:
-                table = _rescale_objects(table, rng, self.size)
+                table = _rescale_objects(table, rng, size)
             table[:, X] += start + _GAP // 2
             tables.append(table)
         return PointScene(np.concatenate(tables), self.recipe.channels, starts)
 
     def outliers(self, rng: np.random.Generator) -> PointScene:
-        table = self._crop(rng, int(rng.choice(list(self.places.squares))), augment=True)
+        table = self._crop(rng, int(rng.choice(list(self.places.squares))), self.size, augment=True)
         table = add_objects(table, rng, self.size, self.recipe.channels)
         return PointScene(table[_inside(table, self.size)], self.recipe.channels)
 
-    def _crop(self, rng: np.random.Generator, target: int, augment: bool) -> np.ndarray:
+    def _crop(self, rng: np.random.Generator, target: int, size: int, augment: bool) -> np.ndarray:
         number, x, y = self.places.draw(target, rng)
         zoom = float(np.exp(rng.uniform(-0.25, 0.25))) if augment else 1.0
-        reach = int(self.size / zoom * (0.71 if augment else 0.5)) + 1
+        reach = int(size / zoom * (0.71 if augment else 0.5)) + 1
         x, y = (corner + int(rng.integers(4, _PATCH - 4)) for corner in (x, y))
         table, _ = self.stores[number].fetch(x - reach, y - reach, x + reach, y + reach)
         share = min(1.0, _POINTS_PER_CROP_COLUMN * (2 * reach) ** 2 / len(table))
@@ -97,9 +98,9 @@ class PointCrops(Crops):
         table[:, :2] -= reach
         if augment:
             _augment(table, rng, zoom, self.recipe.channels)
-        table[:, :2] += self.size / 2
-        inside = _inside(table, self.size)
-        return table[inside] if inside.any() else self._crop(rng, target, augment=False)
+        table[:, :2] += size / 2
+        inside = _inside(table, size)
+        return table[inside] if inside.any() else self._crop(rng, target, size, augment=False)
 
     def close(self) -> None:
         for store in self.stores:

@@ -76,8 +76,8 @@ class Points(Kind):
         build = BACKBONES[settings.backbone or self.default_backbone]
         return build(input_widths(self.recipe.channels), classes, settings.width)
 
-    def crops(self, sources: Sequence[Source], labelling: Labelling, size: int | None, scratch: Path) -> PointCrops:
-        return PointCrops(sources, labelling, self.recipe, size or 64, scratch)
+    def crops(self, sources: Sequence[Source], labelling: Labelling, scratch: Path | None) -> PointCrops:
+        return PointCrops(sources, labelling, self.recipe, scratch)
 
     def layout(self, source: Source) -> Layout:
         cloud = open_cloud(source)

@@ -1,6 +1,7 @@
 """A point cloud as a scene, whose elements are its finest voxels."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -16,12 +17,19 @@ from newfound.points.voxels import GEOMETRY, Level, build_level, squash
 LEVELS = 4
 COARSEST = 2 ** (LEVELS - 1)
 _FIRST_THICKNESS = 0.4  # thin enough to part grass from the ground it grows on
-_RELIEF = 5
+_RELIEF = ("over_lowest", "over_floor", "over_wide_floor", "tall", "thickness")
+_OWN, _AROUND = (
+    [(*GEOMETRY, *_RELIEF).index(name) for name in names]
+    for names in (
+        ("height", "tall", "over_floor", "over_bottom", "roughness", "support", "mean_step"),
+        ("over_floor", "over_bottom", "roughness", "support", "levelness"),
+    )
+)
 
 
 def input_widths(channels: list[str]) -> list[int]:
     """Of `PointScene.inputs`."""
-    return [len(GEOMETRY) + _RELIEF + sum(CHANNEL_WIDTHS[name] for name in channels)] + [len(GEOMETRY)] * (LEVELS - 1)
+    return [len(GEOMETRY) + len(_RELIEF) + sum(CHANNEL_WIDTHS[name] for name in channels)] + [len(GEOMETRY)] * (LEVELS - 1)
 
 
 class PointScene(Scene):
@@ -59,10 +67,12 @@ class PointScene(Scene):
             parts.append(values)
         return torch.cat(parts, dim=1)
 
-    @property
+    @cached_property
     def descriptors(self) -> Tensor:
-        parent = self.parents[0].long()
-        return torch.cat([self.inputs[0], self.inputs[1][parent], self.inputs[2][self.parents[1].long()[parent]]], 1)
+        """Returns and intensity are left out: they differ more between sensors than between classes."""
+        first = self.inputs[0]
+        colour = list(range(first.shape[1] - 3, first.shape[1])) if "colour" in self.columns else []
+        return torch.cat([first[:, _OWN], self.smooth(first[:, _AROUND + colour], 3)], 1)
 
     @property
     def positions(self) -> np.ndarray:
@@ -82,7 +92,7 @@ def _relief(
     table: np.ndarray, floors: np.ndarray, points: np.ndarray, members: np.ndarray, starts: np.ndarray
 ) -> np.ndarray:
     """Each voxel's height over three local floors and over the terrain, and its own thickness."""
-    result = np.empty((len(table), _RELIEF), np.float32)
+    result = np.empty((len(table), len(_RELIEF)), np.float32)
     for voxel in range(len(table)):
         first = members[starts[voxel]]
         i, j, z = int(points[first, X]), int(points[first, Y]), table[voxel, Z]

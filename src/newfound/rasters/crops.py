@@ -26,11 +26,12 @@ _STRIP = 32  # squares read at once
 class RasterCrops(Crops):
     """Squares of bands are stored as float16, with the targets as one more band and REMOVED on nodata."""
 
+    size = 224
+
     def __init__(
-        self, sources: Sequence[Source], labelling: Labelling, recipe: RasterRecipe, size: int, scratch: Path
+        self, sources: Sequence[Source], labelling: Labelling, recipe: RasterRecipe, scratch: Path | None
     ) -> None:
         self.recipe = recipe
-        self.size = size
         self.counts = {}
         self.squares = Spill((np.float16, (len(recipe.used) + 1, _SQUARE, _SQUARE)), scratch)
         self.grids: list[tuple[int, tuple[int, int]]] = []  # each input's first square, and its shape
@@ -46,7 +47,7 @@ class RasterCrops(Crops):
             common = ", ".join(f"#{colour:06X} ({count:,})" for colour, count in unmatched.most_common(4))
             say_once(f"{unmatched.total():,} mask pixels match no class and are unlabelled, most of them {common}.")
         self.places = Places({target: np.array(found) for target, found in self.listed.items()})
-        self.crops_to_cover = sum(rows * columns for _, (rows, columns) in self.grids) / size**2
+        self.area = sum(rows * columns for _, (rows, columns) in self.grids)
 
     def _store(self, view: View) -> None:
         self.grids.append((self.squares.size, view.shape))
@@ -66,8 +67,8 @@ class RasterCrops(Crops):
                         self.counts[target] = self.counts.get(target, 0) + count
                         self.listed[target].append((len(self.grids) - 1, top, left + place * _SQUARE, count))
 
-    def batch(self, rng: np.random.Generator, targets: Sequence[int], augment: bool, rescale: bool) -> RasterScene:
-        crops = [self._crop(rng, target, augment) for target in targets]
+    def batch(self, rng: np.random.Generator, targets: Sequence[int], size: int, augment: bool, rescale: bool) -> RasterScene:
+        crops = [self._crop(rng, target, size, augment) for target in targets]
         if rescale:
             crops = [_rescale_objects(crop, rng) for crop in crops]
         stack = torch.stack(crops)
@@ -80,13 +81,13 @@ class RasterCrops(Crops):
         labels = torch.full(image[:, 0].shape, OTHER, dtype=torch.int16)
         return RasterScene(image, labels == OTHER, labels, self.recipe.cell)
 
-    def _crop(self, rng: np.random.Generator, target: int, augment: bool) -> Tensor:
+    def _crop(self, rng: np.random.Generator, target: int, size: int, augment: bool) -> Tensor:
         number, top, left = self.places.draw(target, rng)
         first, shape = self.grids[number]
-        side = round(self.size * np.exp(rng.uniform(-0.6, 0.5))) if augment else self.size
+        side = round(size * np.exp(rng.uniform(-0.6, 0.5))) if augment else size
         top, left = (
-            int(np.clip(corner + rng.integers(_SQUARE) - side // 2, 0, max(size - side, 0)))
-            for corner, size in zip((top, left), shape, strict=True)
+            int(np.clip(corner + rng.integers(_SQUARE) - side // 2, 0, max(length - side, 0)))
+            for corner, length in zip((top, left), shape, strict=True)
         )
         crop = torch.zeros(self.squares.dtype.shape[0], side, side)
         crop[-1] = REMOVED
@@ -98,7 +99,7 @@ class RasterCrops(Crops):
             crop[:, max(y - top, 0) :][:, : part.shape[1], : part.shape[2]] = part
         if not augment:
             return crop
-        crop = _resize(crop, (self.size, self.size)).rot90(int(rng.integers(4)), (1, 2))
+        crop = _resize(crop, (size, size)).rot90(int(rng.integers(4)), (1, 2))
         crop = crop.flip(2) if rng.random() < 0.5 else crop
         light = crop[: len(crop) - 1 - (self.recipe.has_height and self.recipe.used[-1] == self.recipe.bands - 1)]
         gains = np.exp(rng.normal(0, 0.12) + rng.normal(0, 0.03, (len(light), 1, 1)))

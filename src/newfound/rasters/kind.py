@@ -57,8 +57,8 @@ class Rasters(Kind):
         name = str(settings.backbone)
         return BACKBONES[name if name in BACKBONES else "timm"](len(self.recipe.used), classes, settings, fresh)
 
-    def crops(self, sources: Sequence[Source], labelling: Labelling, size: int | None, scratch: Path) -> RasterCrops:
-        return RasterCrops(sources, labelling, self.recipe, size or 224, scratch)
+    def crops(self, sources: Sequence[Source], labelling: Labelling, scratch: Path | None) -> RasterCrops:
+        return RasterCrops(sources, labelling, self.recipe, scratch)
 
     def layout(self, source: Source) -> Layout:
         with open_view(source, self.recipe) as view:

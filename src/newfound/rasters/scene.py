@@ -1,6 +1,7 @@
 """A raster as a scene, whose elements are cells: squares of a few pixels, in row-major order."""
 
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -38,6 +39,11 @@ def lift(coarse: tuple[int, ...], fine: tuple[int, ...], values: Tensor) -> Tens
     return flat(resized(as_maps(values, coarse), fine))
 
 
+def as_rgb(bands: Tensor) -> np.ndarray:
+    """(..., 3) bytes from (..., bands) scaled values."""
+    return (bands[..., [0, 1, 2] if bands.shape[-1] >= 3 else [0, 0, 0]].clamp(0, 1) * 255).byte().cpu().numpy()
+
+
 class RasterScene(Scene):
     def __init__(self, image: Tensor, valid: Tensor, targets: Tensor | None, cell: int) -> None:
         """The image is (crops, bands, rows, columns), from about 0 to 1, and zero on nodata."""
@@ -64,6 +70,11 @@ class RasterScene(Scene):
     def descriptors(self) -> Tensor:
         with torch.autocast(self.image.device.type, enabled=False):
             return flat(describe(self.image, self.seen))
+
+    def relabelled(self, labels: Tensor) -> Self:
+        changed = super().relabelled(labels)
+        changed.targets = labels.view(-1, *self.shape).repeat_interleave(self.cell, 1).repeat_interleave(self.cell, 2)
+        return changed
 
     def spread(self, values: Tensor) -> Tensor:
         weight = flat(avg_pool2d(self.valid.view(-1, 1, *self.shape).float(), PATCH // self.cell)).square() + 1e-6

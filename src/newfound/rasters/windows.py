@@ -5,7 +5,6 @@ from functools import partial
 from itertools import product
 
 import numpy as np
-import torch
 from rasterio.windows import Window
 
 from newfound.core.classes import NODATA, REMOVED
@@ -14,7 +13,7 @@ from newfound.core.kernels import kernel
 from newfound.core.kind import Block, Job, Placement
 from newfound.rasters.reader import Raster
 from newfound.rasters.recipe import RasterRecipe, View, open_view
-from newfound.rasters.scene import RasterScene, flat, resized
+from newfound.rasters.scene import RasterScene, as_rgb, flat, resized
 
 OVERLAP = 128  # pixels that adjacent windows share
 BLOCK_ROWS = 256  # as in the output files, so that each of their tiles is written once
@@ -107,12 +106,13 @@ def _placement(view: View, scene: RasterScene, top: int, left: int, own: np.ndar
     def appearance() -> np.ndarray:
         return as_rgb(flat(resized(scene.image, scene.shape)))
 
-    return Placement(own, xyz, members, appearance)
+    def photo() -> tuple[np.ndarray, np.ndarray, int]:
+        rows, columns = (np.array([top, top, top + 1]) * view.stretch[0], np.array([left, left + 1, left]) * view.stretch[1])
+        grid = _locate(raster, rows, columns)[:, :2]
+        grid[1:] -= grid[0]
+        return as_rgb(scene.image[0].permute(1, 2, 0)), grid, cell
 
-
-def as_rgb(bands: torch.Tensor) -> np.ndarray:
-    """(..., 3) bytes from (..., bands) scaled values."""
-    return (bands[..., [0, 1, 2] if bands.shape[-1] >= 3 else [0, 0, 0]].clamp(0, 1) * 255).byte().cpu().numpy()
+    return Placement(own, xyz, members, appearance, photo)
 
 
 def _locate(raster: Raster, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

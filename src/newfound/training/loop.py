@@ -2,7 +2,7 @@
 
 import logging
 import math
-import os
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -42,18 +42,15 @@ class Phase:
     keep_statistics: bool = False  # of batch norms
 
 
-def is_main_process() -> bool:
-    """False in the further processes of a run on several devices."""
-    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
-
-
-def run_phase(network: Network, phase: Phase, training: Training, device: torch.device, stem: Path) -> None:
-    """Train, or load the weights that an earlier run left at `stem`."""
+def run_phase(network: Network, phase: Phase, training: Training, device: torch.device, stem: Path) -> float:
+    """Train, or load the weights that an earlier run left at `stem`. Returns the seconds that this spared."""
     done, checkpoint = Path(f"{stem}.safetensors"), Path(f"{stem}.ckpt")
     trained = torch.nn.ModuleList(phase.trained)
     if done.exists():
         trained.load_state_dict(safetensors.torch.load_file(done))
-        return
+        with safetensors.safe_open(done, "pt") as stored:
+            return float(stored.metadata()["seconds"])
+    start = time.monotonic()
     if checkpoint.exists():
         say(f"{phase.title}: resuming from its last checkpoint.")
     for name in ("lightning.pytorch", "lightning.fabric"):
@@ -87,8 +84,10 @@ def run_phase(network: Network, phase: Phase, training: Training, device: torch.
         raise NewfoundError("training diverged; set a lower training.learning_rate in a --config file")
     if trainer.is_global_zero:
         with atomic(done) as partial:
-            partial.write_bytes(safetensors.torch.save({k: v.contiguous() for k, v in trained.state_dict().items()}))
+            weights = {name: value.contiguous() for name, value in trained.state_dict().items()}
+            partial.write_bytes(safetensors.torch.save(weights, {"seconds": str(time.monotonic() - start)}))
         checkpoint.unlink(missing_ok=True)
+    return 0.0
 
 
 class _AtomicCheckpoints(TorchCheckpointIO):

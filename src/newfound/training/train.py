@@ -1,9 +1,9 @@
 """From a dataset to a calibrated model."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from datetime import date
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from newfound.core.classes import OTHER, REMOVED, UNLABELLED, Class, Labelling, select
+from newfound.core.compute import find_device
 from newfound.core.console import say
 from newfound.core.errors import NewfoundError
 from newfound.core.files import digest
@@ -21,13 +22,12 @@ from newfound.core.scene import Scene
 from newfound.core.settings import Settings
 from newfound.core.source import Source
 from newfound.datasets.dataset import Dataset
-from newfound.model.file import Card, Step
+from newfound.model.file import Card, lineage_step
 from newfound.model.model import Model
 from newfound.model.network import Network
 from newfound.training.loop import Phase, run_phase
-from newfound.training.sampling import balanced, collect
+from newfound.training.sampling import SAMPLES, balanced, collect
 
-_SAMPLES = 2000  # of each class, kept in the model
 _FEWEST_STEPS, _MOST_STEPS = 300, 50_000
 
 
@@ -36,6 +36,7 @@ class Course:
 
     def __init__(self, dataset: Dataset, settings: Settings, work: Path, stack: ExitStack) -> None:
         self.dataset, self.work = dataset, work
+        start = time.monotonic()
         if not dataset.classes:
             raise NewfoundError(f"{dataset.name}: has no [classes]; list each name with its code or colour")
         hidden = select(settings.hide, dataset.classes)
@@ -60,18 +61,21 @@ class Course:
             say("There is no [[val]], so one spatial block in five is set aside to set the threshold.")
         Network(self.kind, self._resolved(settings), len(self.classes), False, False)  # refuse bad names early
         work.mkdir(parents=True, exist_ok=True)
-        prepare = partial(self.kind.crops, size=settings.training.crop, scratch=work)
+        prepare = partial(self.kind.crops, scratch=work)
         self.crops: Crops = stack.enter_context(closing(prepare(sources, labelling(self.classes))))
         self.val_crops: Crops = stack.enter_context(closing(prepare(self.validation, self.labelling)))
         if not any(target >= 0 for target in self.val_crops.counts):
             raise NewfoundError(f"{dataset.name}: its validation data has no labels of the trained classes; add some")
         self.key = digest([s.fingerprint() for s in sources], labelling(self.classes), self.kind.recipe.model_dump())
+        self._preparation = time.monotonic() - start
+        self.seconds = 0.0  # what the last model would have taken with nothing prepared or trained before
 
     def _resolved(self, settings: Settings) -> Settings:
         return settings.model_copy(update={"backbone": settings.backbone or self.kind.default_backbone})
 
-    def teach(self, settings: Settings, device: torch.device) -> Model:
-        grown = round(self.kind.steps_per_root_crop * self.crops.crops_to_cover**0.5, -1)
+    def teach(self, settings: Settings, device_name: str | None) -> Model:
+        device, start = find_device(device_name), time.monotonic()
+        grown = round(self.kind.steps_per_root_crop * self.crops.area**0.5 / self.crops.size, -1)
         steps = settings.steps or int(min(max(grown, _FEWEST_STEPS), _MOST_STEPS))
         settings = self._resolved(settings).model_copy(update={"steps": steps})
         training, size = settings.training, settings.training.batch or self.kind.default_batch
@@ -82,9 +86,9 @@ class Course:
 
         rate = training.learning_rate or network.backbone.learning_rate
         shared = [network.backbone, *([network.other] if network.other else [])]
-        phase = Phase("Training", steps, rate, balanced(self.crops, size), partial(closed_set_loss, network), shared, settings.seed)
+        phase = Phase("Training", steps, rate, balanced(self.crops, size, training.crop), partial(closed_set_loss, network), shared, settings.seed)
         key = digest(self.key, settings.model_dump(exclude={"detector", "detector_options"}))
-        run_phase(network, phase, training, device, self.work / key)
+        spared = run_phase(network, phase, training, device, self.work / key)
 
         detector = network.detector
         if detector.tuning_share:
@@ -92,19 +96,19 @@ class Course:
                 f"Training {settings.detector}",
                 detector.options.steps or max(1, round(steps * detector.tuning_share)),
                 detector.options.learning_rate or rate / 3,
-                balanced(self.crops, size, rescale=detector.rescales_objects),
+                balanced(self.crops, detector.options.batch or size, detector.options.crop or training.crop, rescale=detector.rescales_objects),
                 lambda scene: detector.loss(scene, network(scene)),
                 [detector, *(shared if detector.tunes_backbone else [])],
                 settings.seed + 1,
             )
-            run_phase(network, phase, training, device, self.work / digest(self.key, settings.model_dump()))
+            spared += run_phase(network, phase, training, device, self.work / digest(self.key, settings.model_dump()))
 
         torch.manual_seed(settings.seed)
         ready, known = network.for_prediction(device), range(len(self.classes))
         memory = Memory(
-            collect(ready, balanced(self.crops, size), known, _SAMPLES, settings.seed),
-            collect(ready, balanced(self.val_crops, size // 2 + 1, augment=False), known, _SAMPLES // 4, settings.seed),
-            collect(ready, self.crops.outliers, [OTHER], 2 * _SAMPLES, settings.seed),
+            collect(ready, balanced(self.crops, size), known, SAMPLES, settings.seed),
+            collect(ready, balanced(self.val_crops, size // 2 + 1, augment=False), known, SAMPLES // 4, settings.seed),
+            collect(ready, self.crops.outliers, [OTHER], 2 * SAMPLES, settings.seed),
         )
         detector.fit(memory)
         step = lineage_step("train", self.dataset.name, self.classes, settings.detector)
@@ -118,7 +122,9 @@ class Course:
             taught_other=taught_other,
             lineage=[step],
         )
-        return Model(card, network, memory, device).calibrated(self.validation, self.labelling)
+        model = Model(card, network, memory, device_name).calibrated(self.validation, self.labelling)
+        self.seconds = self._preparation + spared + time.monotonic() - start
+        return model
 
 
 @contextmanager
@@ -135,12 +141,6 @@ def closed_set_loss(network: Network, scene: Scene) -> Tensor:
         labels = labels.where(labels != OTHER, logits.shape[1])
         logits = torch.cat([logits, network.other(output.hidden)], 1)
     return segmentation_loss(logits, one_hot(labels, logits.shape[1]))
-
-
-def lineage_step(command: str, data: str, classes: Sequence[Class], method: str = "", parent: Model | None = None) -> Step:
-    names = [item.name for item in classes]
-    origin = parent.checksum if parent else None
-    return Step(command=command, data=Path(data).name, date=str(date.today()), classes=names, method=method, parent=origin)
 
 
 def _with_labels(

@@ -46,7 +46,8 @@ class TimmNet(Backbone):
         self.skips = nn.ModuleList(
             _convolution(channels[stage], width, 1) for stage, width in zip(self.stages, widths, strict=True)
         )
-        self.bands = nn.ModuleList(nn.Conv2d(bands, width, 1, bias=False) for width in widths)
+        self.bands = bands
+        self.direct = nn.ModuleList(nn.Conv2d(bands, width, 1, bias=False) for width in widths)
         self.narrow = nn.ModuleList(_convolution(coarse, fine, 1) for fine, coarse in zip(widths, widths[1:], strict=False))
         self.blocks = nn.ModuleList(_convolution(width, width, 3) for width in widths)
         self.classifier = nn.Linear(widths[0], classes)
@@ -64,6 +65,9 @@ class TimmNet(Backbone):
         super().train(mode)
         for layer in self._early or ():
             layer.requires_grad_(False).eval()
+        for layer in self.encoder.modules() if self.freezes else ():
+            if isinstance(layer, nn.Conv2d) and layer.groups > 1:
+                layer.requires_grad_(False)  # on a CPU, their gradients would take longer than all the rest
         return self
 
     def _early_layers(self) -> list[nn.Module]:
@@ -94,7 +98,7 @@ class TimmNet(Backbone):
             pooled.append(resized(pooled[-1], shape))
         decoded: list[Tensor] = []
         for level in reversed(range(len(_STRIDES))):
-            merged = self.bands[level](pooled[level]).add_(self.skips[level](stages[level]))
+            merged = self.direct[level](pooled[level]).add_(self.skips[level](stages[level]))
             if decoded:
                 merged += resized(self.narrow[level](decoded[0]), shapes[level])
             decoded.insert(0, self.blocks[level](merged))

@@ -49,6 +49,7 @@ class UNet(Backbone):
 
     def __init__(self, bands: int, classes: int, settings: Settings, fresh: bool = True) -> None:
         super().__init__()
+        self.bands = bands
         w = settings.width or 64
         self.encoder = encoder_blocks(bands, w)
         self.centre = decoder_block(8 * w, 16 * w, 8 * w)

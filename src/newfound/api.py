@@ -1,0 +1,291 @@
+"""What users call. Each command of the command line is the function of the same name."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from newfound.core.classes import Labelling
+from newfound.core.compute import is_main_process
+from newfound.core.errors import NewfoundError
+from newfound.core.files import PathLike, check_outputs, write_json
+from newfound.core.kind import KINDS, Style
+from newfound.core.settings import Settings, read_toml
+from newfound.core.source import Source
+from newfound.datasets.dataset import Dataset
+from newfound.datasets.inputs import Files, gather
+from newfound.model.batch import BatchError, Summary, predict_batch
+from newfound.model.calibration import DEFAULT_FALSE_ALARMS, threshold
+from newfound.model.file import FORMAT_VERSION, lineage_step, read_model
+from newfound.model.model import Model, Prediction
+
+if TYPE_CHECKING:
+    from newfound.findings.discover import Discovery
+
+__all__ = ["Dataset", "Model", "Prediction"]
+Names = str | Iterable[str]
+Config = PathLike | Mapping[str, Any] | None
+
+
+def load(model: PathLike | Model, device: str | None = None) -> Model:
+    """Open a model file. `device` is "cpu", "cuda" and so on; by default a GPU is used if there is one."""
+    if isinstance(model, Model):
+        return model if device is None else Model(model.card, model.network, model.memory, device)
+    return Model.load(model, device)
+
+
+def train(
+    dataset: PathLike | Dataset,
+    out: PathLike | None = None,
+    *,
+    hide: Names | None = None,
+    hidden_as: str | None = None,
+    backbone: str | None = None,
+    detector: str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    config: Config = None,
+    device: str | None = None,
+) -> Model:
+    """Train and calibrate a model, and save it if `out` is given. Arguments override `config`."""
+    from newfound.training.train import open_course
+
+    given = {"hide": _names(hide), "hidden_as": hidden_as, "backbone": backbone, "detector": detector}
+    settings = _settings(config, given | {"steps": steps, "seed": seed})
+    data = Dataset.open(dataset)
+    with _workplace(out, data.paths) as work:
+        with open_course(data, settings, work) as course:
+            model = course.teach(settings, device)
+        return _saved(model, out)
+
+
+def predict(
+    model: PathLike | Model,
+    files: Files,
+    out: PathLike,
+    *,
+    false_alarms: float = DEFAULT_FALSE_ALARMS,
+    set_classification: bool = False,
+    replace: Iterable[int] = (),
+    scheduler: str | None = None,
+    device: str | None = None,
+) -> list[Summary]:
+    """Label files, folders or a dataset file's inputs into the folder `out`.
+
+    If an input fails, the others are finished and then a `NewfoundError` is raised, with `.summaries`.
+    """
+    model, replaced = load(model, device), sorted(replace)
+    if replaced and not set_classification:
+        raise NewfoundError("--replace names codes for --set-classification to overwrite; give that too")
+    if set_classification and model.kind.name != "points":
+        raise NewfoundError("--set-classification is for point clouds; leave it out")
+    style = Style(model.classes, threshold(false_alarms), (0, 1, *replaced) if set_classification else ())
+    summaries, _ = predict_batch(model, gather(files, model.kind.name, Path(out)), Path(out), style, scheduler)
+    if any(summary.error for summary in summaries):
+        raise BatchError(summaries)
+    return summaries
+
+
+def evaluate(
+    model: PathLike | Model,
+    dataset: PathLike | Dataset,
+    *,
+    split: str = "test",
+    json: PathLike | None = None,
+    report: PathLike | None = None,
+    false_alarms: float = DEFAULT_FALSE_ALARMS,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Score a model on a split. Returns the figures that `json` would hold."""
+    from newfound.evaluation import evaluate as scoring
+
+    model, data = load(model, device), Dataset.open(dataset)
+    check_outputs([Path(path) for path in (json, report) if path], _inputs(model, data))
+    evaluation = scoring.evaluate(model, data, split, false_alarms, pictures=8 if report else 0)
+    if json:
+        write_json(Path(json), evaluation.figures)
+    if report:
+        from newfound.evaluation.report import write_report
+
+        title = model.path.name if model.path else "Evaluation"
+        write_report(Path(report), title, {f"{Path(data.name).name}, {split} split": evaluation})
+    return evaluation.figures
+
+
+def calibrate(
+    model: PathLike | Model, dataset: PathLike | Dataset, out: PathLike | None = None, *, device: str | None = None
+) -> Model:
+    """Reset the threshold from a new survey's labelled data: its [[val]], or else its [[train]]."""
+    model = load(model, device)
+    data = Dataset.open(dataset).named_as(model.classes)
+    check_outputs([Path(out)] if out else [], _inputs(model, data))
+    lineage = [*model.card.lineage, lineage_step("calibrate", data.name, (), parent=model.checksum)]
+    fitted = model.with_card(lineage=lineage).calibrated(data.split("val", "train"), Labelling.of(data.classes, model.classes))
+    return _saved(fitted, out)
+
+
+def learn(
+    model: PathLike | Model,
+    data: PathLike | Dataset,
+    out: PathLike | None = None,
+    *,
+    add: Names | None = None,
+    learner: str = "default",
+    steps: int | None = None,
+    seed: int = 0,
+    temperature: float = 1.0,
+    device: str | None = None,
+) -> tuple[Model, dict[str, Any]]:
+    """Teach new classes: those named in `add` from a dataset, or the decisions in a folder of findings.
+
+    Returns the new model, and figures of how well it learned and how far the old classes moved.
+    """
+    from newfound.findings.lessons import findings_lesson, is_findings
+    from newfound.training.learn import Options, dataset_lesson, learn_lesson
+
+    model = load(model, device)
+    options = Options.parse({"learner": learner, "steps": steps, "seed": seed, "temperature": temperature}, "options")
+    dataset = data if isinstance(data, Dataset) or not is_findings(Path(data)) else None
+    opened = None if dataset is None else Dataset.open(dataset)
+    with _workplace(out, _inputs(model, opened)) as work:
+        if opened:
+            lesson = dataset_lesson(model, opened, _names(add) or [])
+        elif add:
+            raise NewfoundError(f"{data}: holds findings, whose labels name the new classes; leave out --add")
+        else:
+            lesson = findings_lesson(model, Path(str(data)), work)
+        learned, figures = learn_lesson(model, lesson, options, work)
+        return _saved(learned, out), figures
+
+
+def discover(
+    model: PathLike | Model,
+    files: Files,
+    out: PathLike,
+    *,
+    false_alarms: float = DEFAULT_FALSE_ALARMS,
+    scheduler: str | None = None,
+    device: str | None = None,
+) -> "Discovery":
+    """Predict, and write the unknown objects, ranked and grouped, to `findings.gpkg` in `out`."""
+    from newfound.findings.discover import discover_findings
+
+    model = load(model, device)
+    return discover_findings(model, gather(files, model.kind.name, Path(out)), Path(out), false_alarms, scheduler)
+
+
+def review(folder: PathLike, *, port: int = 0, browser: bool = True) -> None:
+    """Serve the review page for a folder that `discover` wrote, until interrupted."""
+    from newfound.findings.server import serve
+
+    serve(Path(folder), port, browser)
+
+
+def benchmark(
+    dataset: PathLike | Dataset,
+    out: PathLike,
+    *,
+    hide: Iterable[str] | None = None,
+    detectors: Names | None = None,
+    protocols: Names = "removed",
+    seeds: int = 1,
+    split: str = "test",
+    steps: int | None = None,
+    config: Config = None,
+    device: str | None = None,
+) -> list[dict[str, Any]]:
+    """Hide each class or group in turn and score each detector. Returns one row for each run."""
+    from newfound.evaluation.benchmark import Grid, run_benchmark
+
+    settings = _settings(config, {"steps": steps})
+    hidden = [hide] if isinstance(hide, str) else list(hide or ())
+    grid = Grid(hidden, _names(detectors) or [settings.detector], _names(protocols) or [], seeds, split)
+    return run_benchmark(Dataset.open(dataset), Path(out), grid, settings, device)
+
+
+def demo(out: PathLike = "demo", *, steps: int | None = None, device: str | None = None) -> Path:
+    """Generate a town, take it through the whole loop, and return the path of the report."""
+    from newfound.town.demo import run_demo
+
+    return run_demo(Path(out), steps, device)
+
+
+def info(path: PathLike) -> dict[str, Any]:
+    """Describe a model, a dataset or an input file."""
+    path = Path(path)
+    if not path.exists():
+        raise NewfoundError(f"{path}: no such file or folder; check the path")
+    if path.suffix.lower() == ".safetensors":
+        card, tensors = read_model(path)
+        return {
+            "format": FORMAT_VERSION,
+            "kind": card.kind,
+            "classes": {item.name: item.code for item in card.classes},
+            "backbone": card.settings.backbone,
+            "detector": card.settings.detector,
+            "parameters": sum(tensor.numel() for name, tensor in tensors.items() if name.startswith("network.")),
+            "inputs": card.recipe,
+            "steps": card.settings.steps,
+            "hidden": card.settings.hide,
+            "hidden_as": card.settings.hidden_as,
+            "lineage": [step.model_dump() for step in card.lineage],
+        }
+    if path.is_dir() or path.suffix.lower() == ".toml":
+        return _dataset_info(Dataset.open(path))
+    source = Source(path.name, (path,))
+    return {"kind": source.kind, **KINDS[source.kind].describe(source)}
+
+
+def _dataset_info(dataset: Dataset) -> dict[str, Any]:
+    kind, labelling, splits = KINDS[dataset.kind], Labelling.of(dataset.classes, dataset.classes), {}
+    for split, sources in dataset.splits.items():
+        counts = [kind.count(source, labelling) for source in sources if split != "predict"]
+        totals = {item.name: sum(own.get(place, 0) for own in counts) for place, item in enumerate(dataset.classes)}
+        splits[split] = {"files": len(sources), "labelled": {name: total for name, total in totals.items() if total}}
+    used = {name for split in splits.values() for name in split["labelled"]}  # type: ignore[attr-defined]
+    classes = {item.name: item.code for item in dataset.classes if item.name in used or not dataset.is_folder}
+    return {"kind": kind.name, "classes": classes, "exhaustive": dataset.exhaustive, "splits": splits}
+
+
+def _names(given: Names | None) -> list[str] | None:
+    if isinstance(given, str):
+        return [name.strip() for name in given.split(",") if name.strip()]
+    return None if given is None else list(given)
+
+
+def _settings(config: Config, overrides: dict[str, Any]) -> Settings:
+    table = dict(config) if isinstance(config, Mapping) else read_toml(Path(config)) if config else {}
+    Settings.parse(table, "config" if isinstance(config, Mapping) else config)
+    return Settings.parse(table | {name: value for name, value in overrides.items() if value is not None}, "options")
+
+
+def _inputs(model: Model, dataset: Dataset | None) -> list[Path]:
+    return [*([model.path] if model.path else []), *(dataset.paths if dataset else [])]
+
+
+@contextmanager
+def _workplace(out: PathLike | None, inputs: list[Path]) -> Iterator[Path]:
+    """A folder for checkpoints beside `out`. It outlives a kill, so that running again resumes."""
+    if out is None:
+        with TemporaryDirectory() as folder:
+            yield Path(folder)
+        return
+    check_outputs([Path(out)], inputs)
+    work = Path(out).with_name(f".{Path(out).name}.checkpoints")
+    work.mkdir(exist_ok=True)
+    try:
+        yield work
+    except NewfoundError:
+        if not any(work.iterdir()):
+            work.rmdir()
+        raise
+    if is_main_process():
+        shutil.rmtree(work)
+
+
+def _saved(model: Model, out: PathLike | None) -> Model:
+    if out is not None and is_main_process():
+        model.save(out)
+    return model

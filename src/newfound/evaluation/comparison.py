@@ -1,0 +1,140 @@
+"""A benchmark's results side by side: JSON, Markdown, plots and a page."""
+
+import base64
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from newfound.core.files import atomic, write_json, write_text
+from newfound.evaluation.evaluate import Evaluation
+from newfound.evaluation.metrics import Ranking
+from newfound.evaluation.pictures import literal, plot, plot_png
+from newfound.evaluation.report import mixture_plots, write_page
+from newfound.evaluation.tables import Table
+
+QUANTILES = (0.7, 0.75, 0.8, 0.85, *(np.arange(90, 100) / 100).tolist())  # CoReSeg's, for its threshold
+_COLUMNS: dict[str, tuple[Callable[[dict[str, Any]], float | None], str]] = {
+    "AUROC": (lambda row: (row["hidden_ranking"] or {}).get("auroc"), ".3f"),
+    "Avg. precision": (lambda row: (row["hidden_ranking"] or {}).get("average_precision"), ".3f"),
+    "FPR at 95%": (lambda row: (row["hidden_ranking"] or {}).get("fpr_at_95"), ".3f"),
+    "mIoU": (lambda row: row["figures"]["miou"], ".3f"),
+    "False alarms": (lambda row: row["figures"]["false_alarms"], ".1%"),
+    "Worst class": (lambda row: max(own["false_alarms"] or 0 for own in row["figures"]["classes"].values()), ".1%"),
+    "Fragmentation": (lambda row: row["figures"]["fragmentation"], ".2f"),
+    "Train (s)": (lambda row: row["train_seconds"], ".0f"),
+    "Evaluate (s)": (lambda row: row["evaluate_seconds"], ".1f"),
+}
+
+
+@dataclass
+class Run:
+    row: dict[str, Any]
+    pictures: dict[str, bytes]
+
+    @classmethod
+    def of(cls, row: dict[str, Any], evaluation: Evaluation) -> "Run":
+        """The hidden classes are ranked against the trained ones; other unknown classes are left out."""
+        hidden = [place for place, item in enumerate(evaluation.classes) if item.name in row["hidden_classes"]]
+        ranking = evaluation.tally.ranking(hidden)
+        figures = ranking.figures()
+        files = evaluation.figures["files"]
+        shown = max(evaluation.views, key=lambda name: files[name]["unknown"] is not None, default=None)
+        pictures = evaluation.views[shown] if shown else {}
+        more = {"hidden_ranking": figures, "sweep": _sweep(ranking) if figures else [], "figures": evaluation.figures}
+        return cls(row | more, pictures | dict(zip(["mixture"], mixture_plots(evaluation), strict=False)))
+
+    def stored(self) -> dict[str, Any]:
+        return {"row": self.row, "pictures": {name: base64.b64encode(data).decode() for name, data in self.pictures.items()}}
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> "Run":
+        return cls(stored["row"], {name: base64.b64decode(text) for name, text in stored["pictures"].items()})
+
+
+def _sweep(ranking: Ranking) -> list[dict[str, float]]:
+    """What each quantile of the known validation scores gives as a threshold."""
+    rows = []
+    for quantile in QUANTILES:
+        hits, alarms = ranking.above(-np.log10(1 - quantile))
+        rates = {"recall": hits / ranking.unknown.sum(), "false_alarms": alarms / ranking.known.sum()}
+        rows.append({"quantile": quantile, **rates, "precision": hits / max(hits + alarms, 1)})
+    return [{name: float(value) for name, value in row.items()} for row in rows]
+
+
+def write_comparison(out: Path, title: str, runs: Sequence[Run]) -> None:
+    write_json(out / "results.json", [run.row for run in runs])
+    tables, sections = {}, {}
+    for protocol, own in _grouped(runs, "protocol").items():
+        tables[f"Hidden as {protocol}"] = _table(own)
+        with atomic(out / f"auroc-{protocol}.png") as partial:
+            partial.write_bytes(_bars(own, protocol))
+        for scenario, seeds in _grouped(own, "hidden").items():
+            firsts = {label: same[0] for label, same in _grouped(seeds, "detector").items()}
+            given = next(iter(firsts.values())).pictures
+            views = {name: given[name] for name in ("input", "truth") if name in given}
+            views |= {label: run.pictures["score"] for label, run in firsts.items() if "score" in run.pictures}
+            mixtures = [run.pictures["mixture"] for run in firsts.values() if "mixture" in run.pictures]
+            sections[f"{scenario} hidden as {protocol}"] = views, [_sweep_plot(firsts), *mixtures[:1]]
+    write_text(out / "results.md", "\n".join(f"## {name}\n\n{_markdown(table)}" for name, table in tables.items()))
+    write_page(out / "report.html", "comparison.html", title=title, tables=tables, sections=sections)
+
+
+def _grouped(runs: Sequence[Run], key: str) -> dict[str, list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[run.row[key]].append(run)
+    return groups
+
+
+def _values(runs: Sequence[Run], column: str) -> list[float]:
+    return [value for run in runs if (value := _COLUMNS[column][0](run.row)) is not None]
+
+
+def _cell(values: Sequence[float], column: str) -> str:
+    style = _COLUMNS[column][1]
+    spread = f" ± {np.std(values, ddof=1):{style}}" if len(values) > 1 else ""
+    return f"{np.mean(values):{style}}{spread}" if values else "–"
+
+
+def _table(runs: Sequence[Run]) -> Table:
+    """Deviations are over seeds, and in a row of means over the hidden classes."""
+    table = Table(("Hidden", "Detector", *_COLUMNS), [])
+    for scenario, own in _grouped(runs, "hidden").items():
+        for label, seeds in _grouped(own, "detector").items():
+            table.rows.append((scenario, label, *(_cell(_values(seeds, column), column) for column in _COLUMNS)))
+    for label, own in _grouped([run for run in runs if run.row["hidden_classes"]], "detector").items():
+        if len(scenarios := _grouped(own, "hidden").values()) > 1:
+            means = {column: [float(np.mean(v)) for seeds in scenarios if (v := _values(seeds, column))] for column in _COLUMNS}
+            table.rows.append((f"mean of {len(scenarios)}", label, *(_cell(means[column], column) for column in _COLUMNS)))
+    return table
+
+
+def _markdown(table: Table) -> str:
+    def escaped(cell: str) -> str:
+        return "".join(f"\\{c}" if c in "\\|<>[]*`&" else c for c in cell)
+
+    rows = [map(escaped, table.columns), ["---"] * len(table.columns), *(map(escaped, row) for row in table.rows)]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def _bars(runs: Sequence[Run], protocol: str) -> bytes:
+    axes = plot(8, 3.6, title=f"Hidden as {protocol}", ylabel="AUROC", ylim=(0, 1))
+    scenarios, detectors = list(_grouped(runs, "hidden")), _grouped(runs, "detector")
+    for place, (label, own) in enumerate(detectors.items()):
+        heights = [np.mean(_values(_grouped(own, "hidden")[name], "AUROC") or [0]) for name in scenarios]
+        axes.bar(np.arange(len(scenarios)) + 0.8 * ((place + 0.5) / len(detectors) - 0.5), heights, 0.8 / len(detectors), label=label)
+    axes.set_xticks(range(len(scenarios)), list(map(literal, scenarios)))
+    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return plot_png(axes)
+
+
+def _sweep_plot(runs: dict[str, Run]) -> bytes:
+    axes = plot(title="Threshold sweep", xlabel="Quantile of known validation scores", ylabel="Recall", ylim=(0, 1.02))
+    for label, run in runs.items():
+        axes.plot(*([point[key] for point in run.row["sweep"]] for key in ("quantile", "recall")), ".-", label=label)
+    axes.legend(frameon=False, fontsize="small")
+    return plot_png(axes)

@@ -1,0 +1,167 @@
+"""Scoring a model on a split, per original point or pixel."""
+
+import tempfile
+import threading
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from newfound.core.backbone import Output
+from newfound.core.classes import OTHER, Class, Labelling, plain
+from newfound.core.console import progress
+from newfound.core.errors import NewfoundError
+from newfound.core.graph import components
+from newfound.core.kind import Block, Placement, Verdict
+from newfound.core.scene import Scene
+from newfound.core.source import Source
+from newfound.datasets.dataset import Dataset
+from newfound.detectors.base import Detector, Explanation
+from newfound.evaluation.metrics import Tally, mean
+from newfound.evaluation.pictures import TopView, class_colours, png, score_colours
+from newfound.model.calibration import threshold
+from newfound.model.context import lenders, loan_path
+from newfound.model.model import Model
+from newfound.training.sampling import balanced
+
+PICTURE_SIZE = 440
+_PICTURED_ELEMENTS = 300_000
+_EXPLAINED_BATCHES = 12
+_SPECK = 16  # elements
+
+
+@dataclass
+class Evaluation:
+    figures: dict[str, Any]
+    classes: tuple[Class, ...]  # the model's, then those unknown to it
+    tally: Tally
+    views: dict[str, dict[str, bytes]] = field(default_factory=dict)  # pictures of some files, by name
+    explanation: Explanation = field(default_factory=Explanation)
+
+
+class _Glance:
+    """A bounded sample of one input for pictures, and how fragmented its flagged elements are."""
+
+    def __init__(self, count: int, limit: float, pictures: bool, fragments: bool) -> None:
+        self.share = min(1.0, _PICTURED_ELEMENTS / max(count, 1)) * pictures
+        self.limit, self.fragments = limit, fragments
+        self.looks: list[tuple[np.ndarray, ...]] = []
+        self.results: list[tuple[np.ndarray, ...]] = []
+        self.flagged = self.in_specks = 0
+        self._rng, self._lock = np.random.default_rng(0), threading.Lock()
+
+    def __call__(self, scene: Scene, output: Output, verdict: Verdict, placement: Placement) -> None:
+        with self._lock:
+            if self.share:
+                chosen = placement.own & (self._rng.random(len(scene)) < 16 * self.share)
+                self.looks.append((placement.xyz()[chosen], placement.appearance()[chosen]))
+            if self.fragments:
+                flagged, neighbours = verdict.score > self.limit, scene.neighbours()
+                pieces = components(neighbours, flagged[neighbours] & flagged[:, None])
+                self.flagged += int((flagged & placement.own).sum())
+                self.in_specks += int((flagged & placement.own & (np.bincount(pieces)[pieces] < _SPECK)).sum())
+
+    def add(self, block: Block) -> None:
+        if self.share and block.targets is not None:
+            index = np.flatnonzero(block.answered.ravel() & (self._rng.random(block.score.size) < self.share))
+            self.results.append((block.xyz(index), *(part.flat[index] for part in (block.targets, block.closest, block.score))))
+
+    def pictures(self, classes: Sequence[Class], known: int, aspect: float) -> dict[str, bytes]:
+        if not sum(len(result[0]) for result in self.results):
+            return {}
+        xyz, truth, closest, score = map(np.concatenate, zip(*self.results, strict=True))
+        where, appearance = map(np.concatenate, zip(*self.looks, strict=True))
+        view, colours = TopView(xyz, PICTURE_SIZE, aspect), class_colours(classes[:known], len(classes) - known + 1)
+        return {
+            "input": png(TopView(where, PICTURE_SIZE, aspect).paint(appearance)),
+            "truth": png(view.paint(colours[truth])),
+            "prediction": png(view.paint(colours[np.where(score > self.limit, known, closest)])),
+            "score": png(view.paint(score_colours(score, self.limit))),
+        }
+
+
+def evaluate(model: Model, dataset: Dataset, split: str, false_alarms: float, pictures: int = 0, fragments: bool = False) -> Evaluation:
+    """`pictures` is how many files to draw."""
+    dataset = dataset.named_as(model.classes)
+    sources, known, limit = dataset.split(split), len(model.classes), threshold(false_alarms)
+    names = {plain(item.name) for item in model.classes}
+    classes = (*model.classes, *(item for item in dataset.classes if plain(item.name) not in names))
+    labelling = Labelling.of(dataset.classes, classes)
+    layouts = [model.layout(source) for source in sources]
+    pictured = set(np.linspace(0, len(sources) - 1, pictures).round().astype(int).tolist())
+    total, files, views, glances = Tally(len(classes), known, limit), {}, {}, []
+    with tempfile.TemporaryDirectory() as folder, progress("Evaluating", len(sources)) as advance:
+        for place, near in enumerate(lenders(model.kind, sources, layouts)):
+            source, layout, context = sources[place], layouts[place], []
+            for other in near:
+                context.append(loan_path(model.kind, other, Path(folder)))
+                if not context[-1].exists():
+                    model.kind.lend(other, context[-1])
+            tally = Tally(len(classes), known, limit)
+            glance = _Glance(int(np.prod(layout.shape)), limit, place in pictured, fragments)
+            for block in model.blocks(source, glance, labelling=labelling, context=context, advance=advance):
+                tally.add(block)
+                glance.add(block)
+            total.merge(tally)
+            files[source.name] = _figures(tally)
+            glances.append((glance.in_specks, glance.flagged))
+            if drawn := glance.pictures(classes, known, layout.step[1] / layout.step[0]):
+                views[source.name] = drawn
+    if not total.counts.any():
+        raise NewfoundError(f"{dataset.name}: nothing in its {split} split has a listed class; check [classes] against the labels")
+
+    counts, iou = total.counts.sum(axis=(1, 2)).tolist(), total.iou()
+    scenes = [figures["unknown"] for figures in files.values() if figures["unknown"]]
+    figures = {
+        "split": split,
+        "detector": model.card.settings.detector,
+        "hidden_as": model.card.settings.hidden_as,
+        "exhaustive": model.card.taught_other,
+        "false_alarm_setting": false_alarms,
+        "threshold": limit,
+        **_figures(total),
+        "open_miou": mean(total.open_iou()),
+        "miou_counting_unknown": mean(total.iou(with_unknown=True)),
+        "unknown_iou": total.open_iou()[-1],
+        "unknown_per_scene_mean": {key: mean([scene[key] for scene in scenes]) for key in scenes[0]} if scenes else None,
+        "classes": {
+            item.name: {"count": counts[label], "iou": iou[label], "false_alarms": total.flagged(label)}
+            for label, item in enumerate(model.classes)
+        },
+        "unknown_classes": {
+            item.name: {"count": counts[label], "recall": total.flagged(label), **(total.ranking([label]).figures() or {})}
+            for label, item in enumerate(classes)
+            if label >= known and counts[label]
+        },
+        "files": files,
+    }
+    if fragments:
+        figures["fragmentation"] = sum(pair[0] for pair in glances) / max(sum(pair[1] for pair in glances), 1)
+    explanation = _explain(model, sources, Labelling.of(dataset.classes, model.classes, OTHER))
+    return Evaluation(figures | {"diagnostics": explanation.figures}, classes, total, views, explanation)
+
+
+def _figures(tally: Tally) -> dict[str, Any]:
+    return {
+        "count": int(tally.counts.sum()),
+        "miou": mean(tally.iou()),
+        "false_alarms": tally.flagged(slice(tally.known)),
+        "recall": tally.flagged(slice(tally.known, None)),
+        "unknown": tally.ranking().figures(),
+    }
+
+
+def _explain(model: Model, sources: Sequence[Source], labelling: Labelling) -> Explanation:
+    detector = model.ready.detector
+    if type(detector).explain is Detector.explain:
+        return Explanation()
+    rng = np.random.default_rng(0)
+    with closing(model.kind.crops(sources, labelling, None)) as crops, torch.inference_mode():
+        torch.manual_seed(0)
+        draw = balanced(crops, 4, augment=False)
+        batches = [model.run(draw(rng))[:2] for _ in range(_EXPLAINED_BATCHES)]
+        return detector.explain(batches, [item.name for item in model.classes])

@@ -1,0 +1,58 @@
+"""Results as text on standard output."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from newfound.evaluation.tables import Table, evaluation_tables, number, percent
+
+if TYPE_CHECKING:
+    from newfound.model.batch import Summary
+    from newfound.model.model import Model
+
+
+def table(own: Table) -> None:
+    rows = [own.columns, *own.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for first, *rest in rows:
+        print(first.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)), sep="  ")
+    print()
+
+
+def evaluation(figures: dict[str, Any]) -> None:
+    for own in evaluation_tables(figures):
+        table(own)
+
+
+def summaries(results: Sequence["Summary"]) -> None:
+    done = [summary for summary in results if not summary.error]
+    if done:
+        rows: list[Sequence[str]] = [
+            (own.name + " (done before)" * own.skipped, f"{own.count:,}", *map(percent, (*own.shares.values(), own.unknown)))
+            for own in done
+        ]
+        table(Table(("File", "Elements", *done[0].shares, "unknown"), rows))
+
+
+def lesson(figures: dict[str, Any]) -> None:
+    learned = figures["learned"].items()
+    table(Table((f"Taught ({figures['measured_on']})", "Recall", "IoU"), [(n, percent(o["recall"]), number(o["iou"])) for n, o in learned]))
+    moved = figures["moved"].items()
+    table(Table(("Old class", "Now another old class", "Now a new class"), [(n, percent(o["to_old"]), percent(o["to_new"])) for n, o in moved]))
+
+
+def saved(model: "Model") -> None:
+    if model.path:
+        print(f"Wrote {model.path}, which knows {', '.join(item.name for item in model.classes)}.")
+
+
+def outline(facts: dict[Any, Any], indent: str = "") -> str:
+    lines = []
+    for key, value in facts.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            value = dict(enumerate(value, 1))
+        if isinstance(value, dict) and value:
+            lines += [f"{indent}{key}:", outline(value, indent + "  ")]
+        else:
+            text = ", ".join(map(str, value)) if isinstance(value, list | tuple | dict) else value
+            lines.append(f"{indent}{key}: {'none' if text in (None, '') else text}")
+    return "\n".join(lines)

@@ -1,0 +1,154 @@
+"""Teaching a model new classes from their labels alone."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from newfound.core.classes import UNLABELLED, Class, Labelling, plain, select
+from newfound.core.errors import NewfoundError
+from newfound.core.files import digest
+from newfound.core.kind import Crops
+from newfound.core.scene import Scene
+from newfound.core.settings import Schema
+from newfound.core.source import Source
+from newfound.datasets.dataset import Dataset
+from newfound.learners import LEARNERS
+from newfound.learners.base import Situation
+from newfound.model.file import lineage_step
+from newfound.model.model import Model
+from newfound.model.network import Network
+from newfound.training.loop import Phase, run_phase
+from newfound.training.refit import Comparison, carry_memory
+from newfound.training.sampling import SAMPLES, balanced, collect
+
+_STEP_SHARE, _RATE_SHARE = 0.25, 0.3  # of training's
+_FEWEST_STEPS, _MOST_STEPS = 100, 5000
+
+
+class Options(Schema):
+    learner: str
+    steps: PositiveInt | None
+    seed: Annotated[int, Field(ge=0, lt=2**32)]
+    temperature: PositiveFloat
+
+
+@dataclass
+class Lesson:
+    """New labels. The labelling numbers the model's classes first, then the new ones; OTHER teaches nothing."""
+
+    name: str
+    classes: tuple[Class, ...]  # the new ones
+    labelling: Labelling
+    sources: Sequence[Source]
+    validation: Sequence[Source] = ()
+    complete: bool = False
+
+
+def dataset_lesson(model: Model, dataset: Dataset, add: Sequence[str]) -> Lesson:
+    if not add:
+        raise NewfoundError(f"{dataset.name}: name the classes to learn from it, as in --add building")
+    new = select(add, dataset.classes)
+    for item in new:
+        if any(plain(item.name) == plain(known.name) for known in model.classes):
+            raise NewfoundError(f"the model knows '{item.name}' already; --add takes new classes")
+    taken, numbered = {known.code: known.name for known in model.classes}, []
+    for item in new:
+        if item.code in taken and item.codes:
+            raise NewfoundError(f"'{item.name}' has code {item.code}, which the model writes for '{taken[item.code]}'; give it another")
+        code = item.code if item.code not in taken else min(set(range(1, 254)) - taken.keys())
+        taken[code] = item.name
+        numbered.append(item.model_copy(update={"code": code}))
+    targets = tuple(len(model.classes) + new.index(item) if item in new else UNLABELLED for item in dataset.classes)
+    sources = dataset.split("train", "val")
+    validation = dataset.splits.get("val", ()) if "train" in dataset.splits else ()
+    return Lesson(dataset.name, tuple(numbered), Labelling(dataset.classes, targets), sources, validation, dataset.exhaustive)
+
+
+def learn_lesson(model: Model, lesson: Lesson, options: Options, work: Path) -> tuple[Model, dict[str, Any]]:
+    LEARNERS[options.learner]
+    for source in (*lesson.sources, *lesson.validation):
+        model.layout(source)
+    with ExitStack() as stack:
+        crops = checks = stack.enter_context(closing(model.kind.crops(lesson.sources, lesson.labelling, work)))
+        for label, item in enumerate(lesson.classes, len(model.classes)):
+            if label not in crops.counts:
+                raise NewfoundError(f"{lesson.name}: nothing in its training data is labelled '{item.name}'; label some")
+        taught = sorted(label for label in crops.counts if label >= 0)
+        if lesson.validation:
+            aside = stack.enter_context(closing(model.kind.crops(lesson.validation, lesson.labelling, work)))
+            checks = aside if aside.counts.keys() >= crops.counts.keys() else crops
+        student = _train(model, lesson, options, crops, taught, work)
+
+        torch.manual_seed(options.seed)
+        classes = (*model.classes, *lesson.classes)
+        memory = carry_memory(model, student.for_prediction(model.device), crops, checks, taught, options.seed)
+        student.detector.fit(memory)
+        step = lineage_step("learn", lesson.name, lesson.classes, options.learner, model.checksum)
+        card = model.card.model_copy(update={"classes": classes, "calibration": None, "lineage": [*model.card.lineage, step]})
+        learned = Model(card, student, memory, model.device_name)
+        comparison = Comparison(model, learned, checks, taught)
+    figures = comparison.figures() | {"measured_on": "its training data" if checks is crops else "validation data"}
+    return learned.with_card(calibration=comparison.calibration()), figures
+
+
+def _train(model: Model, lesson: Lesson, options: Options, crops: Crops, taught: list[int], work: Path) -> Network:
+    settings, old = model.card.settings, len(model.classes)
+    size = settings.training.batch or model.kind.default_batch
+    torch.manual_seed(options.seed)
+    student = _widened(model, len(lesson.classes))
+    learner = LEARNERS[options.learner](
+        Situation(
+            old,
+            len(lesson.classes),
+            options.temperature,
+            crops.counts,
+            lesson.complete,
+            model.memory.train,
+            lambda labels: collect(model.ready, balanced(crops, 2, None, labels), labels, SAMPLES, options.seed),
+        )
+    )
+    detector = student.detector
+
+    def loss(scene: Scene) -> Tensor:
+        with torch.no_grad():
+            teacher = model.ready(scene)
+        output = student(scene)
+        total = learner.loss(scene, output, teacher)
+        if detector.tuning_share:
+            agreed = scene.valid & (scene.labels == UNLABELLED) & (output.logits.argmax(1) < old)
+            total = total + detector.upkeep(scene.relabelled(teacher.logits.argmax(1).where(agreed, scene.labels)), output)
+        return total
+
+    elsewhere = [UNLABELLED] * len(taught) if UNLABELLED in crops.counts else []
+    steps = options.steps or min(max(round(_STEP_SHARE * (settings.steps or 0)), min(_FEWEST_STEPS, settings.steps or 1)), _MOST_STEPS)
+    phase = Phase(
+        "Learning",
+        steps,
+        _RATE_SHARE * (settings.training.learning_rate or student.backbone.learning_rate),
+        balanced(crops, size, settings.training.crop, [*taught, *elsewhere]),
+        loss,
+        [learner.trained(student.backbone), *([detector] if detector.tuning_share else [])],
+        options.seed,
+        keep_statistics=True,
+    )
+    key = digest(model.checksum, [source.fingerprint() for source in lesson.sources], lesson.labelling, options)
+    training = settings.training.model_copy(update={"weight_decay": 0.0, "devices": 1, "nodes": 1})
+    run_phase(student, phase, training, model.device, work / key)
+    return student
+
+
+def _widened(model: Model, added: int) -> Network:
+    """A copy with more classes. Whatever grew keeps the old values in its first rows or columns."""
+    card = model.card
+    student = Network(model.kind, card.settings, len(card.classes) + added, card.taught_other, fresh=False)
+    fresh, fitted = student.state_dict(), dict(student.detector.named_buffers(prefix="detector"))
+    for name, values in model.network.state_dict().items():
+        if fresh[name].shape == values.shape or name not in fitted:
+            fresh[name][tuple(map(slice, values.shape))] = values
+    return student
