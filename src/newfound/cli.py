@@ -21,13 +21,19 @@ app = typer.Typer(
 )
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
-Dataset = Annotated[Path, Argument(metavar="DATASET", help="A dataset file, or a folder of classified LAS/LAZ.")]
+Dataset = Annotated[
+    Path, Argument(metavar="DATASET", help="A dataset file, or a folder of classified LAS/LAZ.")
+]
 Files = Annotated[list[Path], Argument(metavar="FILE...", help="Files, folders or a dataset file.")]
 NewModel = Annotated[Path, Option(metavar="MODEL", help="The model file to write.")]
 Folder = Annotated[Path, Option(metavar="DIR", help="The folder to write to.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 and so on. By default a GPU, if there is one.")]
-FalseAlarms = Annotated[float, Option(metavar="RATE", help="The share of known elements that may be flagged.")]
-Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")]
+FalseAlarms = Annotated[
+    float, Option(metavar="RATE", help="The share of known elements that may be flagged.")
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+]
 Steps = Annotated[int | None, Option(help="Training steps. By default, more for more data.")]
 Config = Annotated[Path | None, Option(metavar="FILE", help="Further settings, in TOML.")]
 Split = Annotated[str, Option(help="train, val or test.")]
@@ -46,8 +52,12 @@ def train(
     out: NewModel,
     hide: Annotated[str | None, Option(metavar="A,B", help="Classes to keep unknown.")] = None,
     hidden_as: Annotated[str | None, Option(help="removed (the default) or unlabelled.")] = None,
-    backbone: Annotated[str | None, Option(metavar="NAME", help="voxel for points; unet or a timm encoder for rasters.")] = None,
-    detector: Annotated[str | None, Option(metavar="NAME", help="fused (the default), pdf, coreseg, knn, msp, ...")] = None,
+    backbone: Annotated[
+        str | None, Option(metavar="NAME", help="voxel for points; unet or a timm encoder for rasters.")
+    ] = None,
+    detector: Annotated[
+        str | None, Option(metavar="NAME", help="fused (the default), pdf, coreseg, knn, msp, ...")
+    ] = None,
     steps: Steps = None,
     seed: Annotated[int | None, Option(help="0 by default.")] = None,
     config: Config = None,
@@ -65,7 +75,9 @@ def predict(
     files: Files,
     out: Folder,
     false_alarms: FalseAlarms = 0.02,
-    set_classification: Annotated[bool, Option("--set-classification", help="Fill in Classification codes 0 and 1.")] = False,
+    set_classification: Annotated[
+        bool, Option("--set-classification", help="Fill in Classification codes 0 and 1.")
+    ] = False,
     replace: Annotated[str, Option(metavar="CODES", help="Further codes to fill in, such as 3,4,5.")] = "",
     scheduler: Scheduler = None,
     device: Device = None,
@@ -75,7 +87,11 @@ def predict(
     if not all(code.isdecimal() and int(code) < 256 for code in codes):
         raise NewfoundError(f"--replace takes codes from 0 to 255, such as 3,4,5, and not '{replace}'")
     options: dict[str, Any] = {"set_classification": set_classification, "replace": map(int, codes)}
-    printing.summaries(newfound.predict(model, files, out, **options, false_alarms=false_alarms, scheduler=scheduler, device=device))
+    printing.summaries(
+        newfound.predict(
+            model, files, out, **options, false_alarms=false_alarms, scheduler=scheduler, device=device
+        )
+    )
 
 
 @app.command()
@@ -84,22 +100,37 @@ def evaluate(
     dataset: Dataset,
     split: Split = "test",
     json: Annotated[Path | None, Option(metavar="FILE", help="Write every figure here.")] = None,
-    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with pictures here.")] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write a page with pictures here.")
+    ] = None,
     false_alarms: FalseAlarms = 0.02,
     device: Device = None,
 ) -> None:
     """Score a model against labels."""
-    printing.evaluation(newfound.evaluate(model, dataset, split=split, json=json, report=report, false_alarms=false_alarms, device=device))
+    printing.evaluation(
+        newfound.evaluate(
+            model, dataset, split=split, json=json, report=report, false_alarms=false_alarms, device=device
+        )
+    )
 
 
 @app.command()
 def discover(
-    model: Model, files: Files, out: Folder, false_alarms: FalseAlarms = 0.02, scheduler: Scheduler = None, device: Device = None
+    model: Model,
+    files: Files,
+    out: Folder,
+    false_alarms: FalseAlarms = 0.02,
+    scheduler: Scheduler = None,
+    device: Device = None,
 ) -> None:
     """Predict, and list the unknown objects in findings.gpkg."""
-    found = newfound.discover(model, files, out, false_alarms=false_alarms, scheduler=scheduler, device=device)
+    found = newfound.discover(
+        model, files, out, false_alarms=false_alarms, scheduler=scheduler, device=device
+    )
     printing.summaries(found.summaries)
-    typer.echo(f"{found.findings} findings in {found.groups} groups: {found.path}. Next: newfound review {out}")
+    typer.echo(
+        f"{found.findings} findings in {found.groups} groups: {found.path}. Next: newfound review {out}"
+    )
 
 
 @app.command()
@@ -117,17 +148,27 @@ def review(
 @app.command()
 def learn(
     model: Model,
-    data: Annotated[Path, Argument(metavar="DATASET|DIR", help="A dataset, or a folder of reviewed findings.")],
+    data: Annotated[
+        Path, Argument(metavar="DATASET|DIR", help="A dataset, or a folder of reviewed findings.")
+    ],
     out: NewModel,
     add: Annotated[str | None, Option(metavar="A,B", help="The dataset's classes to learn.")] = None,
-    learner: Annotated[str, Option(metavar="NAME", help="default, pdf, finetune, feature-extraction, lwf or real.")] = "default",
+    learner: Annotated[
+        str, Option(metavar="NAME", help="default, pdf, finetune, feature-extraction, lwf or real.")
+    ] = "default",
     temperature: Annotated[float, Option(help="Of the old model's soft labels, for default and pdf.")] = 1.0,
     steps: Steps = None,
     seed: int = 0,
     device: Device = None,
 ) -> None:
     """Teach a model new classes without the old labels."""
-    options: dict[str, Any] = {"add": add, "learner": learner, "temperature": temperature, "steps": steps, "seed": seed}
+    options: dict[str, Any] = {
+        "add": add,
+        "learner": learner,
+        "temperature": temperature,
+        "steps": steps,
+        "seed": seed,
+    }
     learned, figures = newfound.learn(model, data, out, **options, device=device)
     printing.lesson(figures)
     printing.saved(learned)
@@ -144,9 +185,12 @@ def benchmark(
     dataset: Dataset,
     out: Folder,
     hide: Annotated[
-        list[str] | None, Option(metavar="A|NAME=A,B|none", help="A scenario; may be repeated. By default, each class.")
+        list[str] | None,
+        Option(metavar="A|NAME=A,B|none", help="A scenario; may be repeated. By default, each class."),
     ] = None,
-    detectors: Annotated[str | None, Option(metavar="A,B|all", help="A name may carry options: pdf:gbd=false.")] = None,
+    detectors: Annotated[
+        str | None, Option(metavar="A,B|all", help="A name may carry options: pdf:gbd=false.")
+    ] = None,
     protocols: Annotated[str, Option(metavar="A,B", help="removed, unlabelled, exhaustive.")] = "removed",
     seeds: Annotated[int, Option(min=1, help="How many.")] = 1,
     split: Split = "test",
@@ -155,7 +199,13 @@ def benchmark(
     device: Device = None,
 ) -> None:
     """Hide classes in turn and compare detectors. Run it again to resume."""
-    grid: dict[str, Any] = {"hide": hide, "detectors": detectors, "protocols": protocols, "seeds": seeds, "split": split}
+    grid: dict[str, Any] = {
+        "hide": hide,
+        "detectors": detectors,
+        "protocols": protocols,
+        "seeds": seeds,
+        "split": split,
+    }
     newfound.benchmark(dataset, out, **grid, steps=steps, config=config, device=device)
     typer.echo((out / "results.md").read_text(encoding="utf-8"))
 

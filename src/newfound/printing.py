@@ -14,7 +14,11 @@ def table(own: Table) -> None:
     rows = [own.columns, *own.rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for first, *rest in rows:
-        print(first.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)), sep="  ")
+        print(
+            first.ljust(widths[0]),
+            *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)),
+            sep="  ",
+        )
     print()
 
 
@@ -27,7 +31,11 @@ def summaries(results: Sequence["Summary"]) -> None:
     done = [summary for summary in results if not summary.error]
     if done:
         rows: list[Sequence[str]] = [
-            (own.name + " (done before)" * own.skipped, f"{own.count:,}", *map(percent, (*own.shares.values(), own.unknown)))
+            (
+                own.name + " (done before)" * own.skipped,
+                f"{own.count:,}",
+                *map(percent, (*own.shares.values(), own.unknown)),
+            )
             for own in done
         ]
         table(Table(("File", "Elements", *done[0].shares, "unknown"), rows))
@@ -35,9 +43,19 @@ def summaries(results: Sequence["Summary"]) -> None:
 
 def lesson(figures: dict[str, Any]) -> None:
     learned = figures["learned"].items()
-    table(Table((f"Taught ({figures['measured_on']})", "Recall", "IoU"), [(n, percent(o["recall"]), number(o["iou"])) for n, o in learned]))
+    table(
+        Table(
+            (f"Taught ({figures['measured_on']})", "Recall", "IoU"),
+            [(n, percent(o["recall"]), number(o["iou"])) for n, o in learned],
+        )
+    )
     moved = figures["moved"].items()
-    table(Table(("Old class", "Now another old class", "Now a new class"), [(n, percent(o["to_old"]), percent(o["to_new"])) for n, o in moved]))
+    table(
+        Table(
+            ("Old class", "Now another old class", "Now a new class"),
+            [(n, percent(o["to_old"]), percent(o["to_new"])) for n, o in moved],
+        )
+    )
 
 
 def saved(model: "Model") -> None:

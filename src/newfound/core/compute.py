@@ -42,7 +42,9 @@ def find_device(name: str | None) -> torch.device:
 
 def is_main_process() -> bool:
     """False in the further processes of a run on several devices."""
-    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+    return all(
+        os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
+    )
 
 
 def has_bfloat16(device: torch.device) -> bool:

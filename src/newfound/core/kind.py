@@ -113,7 +113,9 @@ class Crops(ABC):
     area: float  # of the inputs, in the same unit
 
     @abstractmethod
-    def batch(self, rng: np.random.Generator, targets: Sequence[int], size: int, augment: bool, rescale: bool) -> Scene:
+    def batch(
+        self, rng: np.random.Generator, targets: Sequence[int], size: int, augment: bool, rescale: bool
+    ) -> Scene:
         """One crop round an element of each target. With `rescale`, some objects change size and become OTHER."""
 
     @abstractmethod

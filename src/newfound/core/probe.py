@@ -15,14 +15,15 @@ class Standardise(nn.Module):
     mean: Tensor
     gain: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, floor: float = 0.1) -> None:
         super().__init__()
+        self.floor = floor
         self.register_buffer("mean", torch.zeros(0))
         self.register_buffer("gain", torch.zeros(0))
 
     def fit(self, samples: Tensor) -> Tensor:
         spread = samples.std(0, correction=0)
-        self.mean, self.gain = samples.mean(0), 1 / (spread + 0.1 * spread.mean() + 1e-6)
+        self.mean, self.gain = samples.mean(0), 1 / (spread + self.floor * spread.mean() + 1e-6)
         return self(samples)
 
     def forward(self, values: Tensor) -> Tensor:
@@ -30,7 +31,13 @@ class Standardise(nn.Module):
 
 
 def new_probe(inputs: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, _WIDTH), nn.ReLU(True), nn.Linear(_WIDTH, _WIDTH), nn.ReLU(True), nn.Linear(_WIDTH, outputs))
+    return nn.Sequential(
+        nn.Linear(inputs, _WIDTH),
+        nn.ReLU(True),
+        nn.Linear(_WIDTH, _WIDTH),
+        nn.ReLU(True),
+        nn.Linear(_WIDTH, outputs),
+    )
 
 
 def pick(count: int) -> Tensor:

@@ -56,7 +56,9 @@ class Samples:
         """A random choice of no more than `count` of each label; the same one for the same labels."""
         order = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))
         labels = self["labels"][order]
-        return self.rows(torch.cat([order[:0], *(order[labels == label][:count] for label in labels.unique())]))
+        return self.rows(
+            torch.cat([order[:0], *(order[labels == label][:count] for label in labels.unique())])
+        )
 
     def correct(self, classes: int) -> Iterable["Samples"]:
         """For each class, the samples that the network got right, or all of its samples if too few were."""

@@ -13,7 +13,9 @@ _KEYS: tuple[Callable[[Match], tuple[str, ...]], ...] = (
 )
 
 
-def pair(files: Sequence[Match], others: Sequence[Match], role: str, several: bool = False) -> list[tuple[Path, ...]]:
+def pair(
+    files: Sequence[Match], others: Sequence[Match], role: str, several: bool = False
+) -> list[tuple[Path, ...]]:
     """The partners of each file: one each, unless `several` may cover it."""
     if len(files) == len(others) == 1 and not (files[0].wild and others[0].wild):
         return [(others[0].path,)]
@@ -28,11 +30,17 @@ def pair(files: Sequence[Match], others: Sequence[Match], role: str, several: bo
         return placed
     lonely = _unmatched(files, others, best if placed is None else placed)
     if lonely in (match.path for match in files):
-        raise NewfoundError(f"{lonely}: no {role} file matches it by name or covers it; add one, or narrow the pattern")
-    raise NewfoundError(f"{lonely}: this {role} file matches no image by name or place; remove it, or narrow the pattern")
+        raise NewfoundError(
+            f"{lonely}: no {role} file matches it by name or covers it; add one, or narrow the pattern"
+        )
+    raise NewfoundError(
+        f"{lonely}: this {role} file matches no image by name or place; remove it, or narrow the pattern"
+    )
 
 
-def _by_name(files: Sequence[Match], others: Sequence[Match], key: Callable[[Match], tuple[str, ...]]) -> list[tuple[Path, ...]]:
+def _by_name(
+    files: Sequence[Match], others: Sequence[Match], key: Callable[[Match], tuple[str, ...]]
+) -> list[tuple[Path, ...]]:
     partners = defaultdict(list)
     for match in others:
         partners["/".join(key(match)).casefold()].append(match.path)
@@ -40,7 +48,9 @@ def _by_name(files: Sequence[Match], others: Sequence[Match], key: Callable[[Mat
     return [tuple(paths) if len(paths) == 1 else () for paths in found]
 
 
-def _unmatched(files: Sequence[Match], others: Sequence[Match], partners: list[tuple[Path, ...]]) -> Path | None:
+def _unmatched(
+    files: Sequence[Match], others: Sequence[Match], partners: list[tuple[Path, ...]]
+) -> Path | None:
     used = {path for paths in partners for path in paths}
     lonely = [match.path for match, paths in zip(files, partners, strict=True) if not paths]
     return next(iter(lonely + [match.path for match in others if match.path not in used]), None)

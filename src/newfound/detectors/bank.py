@@ -12,5 +12,9 @@ def nearest(queries: Tensor, bank: Tensor, count: int = 1) -> Tensor:
     found = []
     for rows in queries.split(_ROWS):
         partial = torch.addmm(lengths, rows, doubled)
-        found.append(partial.amin(1, keepdim=True) if count == 1 else partial.topk(min(count, len(bank)), largest=False)[0])
+        found.append(
+            partial.amin(1, keepdim=True)
+            if count == 1
+            else partial.topk(min(count, len(bank)), largest=False)[0]
+        )
     return (torch.cat(found) + queries.square().sum(1, keepdim=True)).clamp_min(0).sqrt().mean(1)

@@ -32,4 +32,6 @@ class NearestFeatures(Detector):
 
     def score(self, scene: Scene, output: Output) -> Tensor:
         queries = torch.nn.functional.normalize(features(output, _LEVELS).float())
-        return scene.smooth(nearest(queries, self.bank, self.options.neighbours)[:, None], self.options.smoothing)[:, 0]
+        return scene.smooth(
+            nearest(queries, self.bank, self.options.neighbours)[:, None], self.options.smoothing
+        )[:, 0]

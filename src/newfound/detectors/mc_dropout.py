@@ -30,7 +30,10 @@ class McDropout(Detector):
         """(passes, N, classes) probabilities. The draws are seeded, so that predictions repeat."""
         hidden, rate = output.hidden.float(), self.options.rate
         generator = torch.Generator(hidden.device).manual_seed(0)
-        kept = (torch.rand(hidden.shape, generator=generator, device=hidden.device) >= rate for _ in range(self.options.passes))
+        kept = (
+            torch.rand(hidden.shape, generator=generator, device=hidden.device) >= rate
+            for _ in range(self.options.passes)
+        )
         return torch.stack([self.borrowed[0](hidden * mask / (1 - rate)).softmax(1) for mask in kept])
 
     def logits(self, output: Output) -> Tensor:

@@ -39,7 +39,12 @@ class OpenMax(Detector):
         for label, samples in enumerate(memory.train.correct(self.classes)):
             if len(samples):
                 self.means[label] = samples["logits"].mean(0)
-                tail = distances(samples["logits"], self.means)[:, label].sort()[0][-self.options.tail :].double().numpy()
+                tail = (
+                    distances(samples["logits"], self.means)[:, label]
+                    .sort()[0][-self.options.tail :]
+                    .double()
+                    .numpy()
+                )
                 if np.ptp(tail) > 0:
                     start = tail[0] - np.ptp(tail) / len(tail)
                     self.weibull[:, label] = torch.tensor(weibull_min.fit(tail, floc=start))

@@ -41,9 +41,16 @@ class OpenPcs(Detector):
         count = self.axes.shape[1]
         for label, samples in enumerate(memory.train.correct(self.classes)):
             if len(samples) > count:
-                fitted = self.analysis(count).fit(torch.cat([samples["logits"], samples["features"]], 1).double().numpy())
-                self.means[label], self.axes[label] = torch.tensor(fitted.mean_), torch.tensor(fitted.components_.copy())
-                self.variances[label] = torch.tensor([*fitted.explained_variance_, fitted.noise_variance_]).clamp_min(1e-8)
+                fitted = self.analysis(count).fit(
+                    torch.cat([samples["logits"], samples["features"]], 1).double().numpy()
+                )
+                self.means[label], self.axes[label] = (
+                    torch.tensor(fitted.mean_),
+                    torch.tensor(fitted.components_.copy()),
+                )
+                self.variances[label] = torch.tensor(
+                    [*fitted.explained_variance_, fitted.noise_variance_]
+                ).clamp_min(1e-8)
 
     def score(self, scene: Scene, output: Output) -> Tensor:
         vectors, predicted = torch.cat([output.logits, features(output).float()], 1), output.logits.argmax(1)
@@ -51,10 +58,14 @@ class OpenPcs(Detector):
         for label in range(self.classes):
             centred = vectors[predicted == label] - self.means[label]
             along = centred @ self.axes[label].T
-            scores[predicted == label] = self.strangeness(along, centred - along @ self.axes[label], self.variances[label])
+            scores[predicted == label] = self.strangeness(
+                along, centred - along @ self.axes[label], self.variances[label]
+            )
         return scores
 
     def strangeness(self, along: Tensor, residual: Tensor, variances: Tensor) -> Tensor:
         width, rest = residual.shape[1], residual.shape[1] - along.shape[1]
         squares = (along.square() / variances[:-1]).sum(1) + residual.square().sum(1) / variances[-1]
-        return (squares + variances[:-1].log().sum() + rest * variances[-1].log() + width * math.log(2 * math.pi)) / 2
+        return (
+            squares + variances[:-1].log().sum() + rest * variances[-1].log() + width * math.log(2 * math.pi)
+        ) / 2

@@ -33,7 +33,9 @@ class UDecoder(nn.Module):
 
     def forward(self, output: Output) -> Tensor:
         merged = output.deepest.float() if self.ups else output.levels[0].float()
-        for up, level, lift in reversed(list(zip(self.ups, output.levels, [*output.lifts, nn.Identity()], strict=False))):
+        for up, level, lift in reversed(
+            list(zip(self.ups, output.levels, [*output.lifts, nn.Identity()], strict=False))
+        ):
             merged = up(level.float(), merged, lift)
         return self.head(merged).float()
 
@@ -88,7 +90,11 @@ class Pdf(Detector):
         for part in scene.parts:
             usable = np.flatnonzero(valid[part]) + part.start
             places = np.cumsum(valid[part]) - 1
-            positions, neighbours, confidence = everywhere[usable], places[graph[usable] - part.start], confidences[usable]
+            positions, neighbours, confidence = (
+                everywhere[usable],
+                places[graph[usable] - part.start],
+                confidences[usable],
+            )
             pool = np.argsort(tops[usable])[: int(options.seed_pool * len(usable))]
             seeds = pool[torch.randint(len(pool), (options.seeds,)).numpy()] if len(pool) else pool
             region = grow_region(positions, neighbours, confidence, seeds, options.margin)

@@ -54,7 +54,11 @@ class Boundary:
 
 
 def detect_boundary(
-    positions: np.ndarray, neighbours: np.ndarray, confidence: np.ndarray, region: np.ndarray, cut: str = "variance"
+    positions: np.ndarray,
+    neighbours: np.ndarray,
+    confidence: np.ndarray,
+    region: np.ndarray,
+    cut: str = "variance",
 ) -> Boundary:
     """GBD: known elements are alike, so they fall apart when the heavy edges go; the large pieces left are unknown."""
     (members,) = np.nonzero(region)
@@ -65,19 +69,28 @@ def detect_boundary(
     offsets = positions[around] - positions[members, None]
     distance = np.sqrt(np.einsum("ijk,ijk->ij", offsets, offsets))
     nearness = 1 - distance / (distance.max(axis=1, keepdims=True, initial=0) + 1e-3)
-    weight = _NEARNESS * nearness + _LIKENESS * np.exp(-np.abs(confidence[around] - confidence[members, None]))
+    weight = _NEARNESS * nearness + _LIKENESS * np.exp(
+        -np.abs(confidence[around] - confidence[members, None])
+    )
     # A list names each neighbour once. SciPy takes the lighter of an edge's two directions.
     rows, slots = np.nonzero(region[around] & (around != members[:, None]))
     if len(rows) < 2:
         return Boundary(mask, np.empty(0), np.empty((0, 3)))
-    tree = minimum_spanning_tree(coo_array((weight[rows, slots], (rows, place[around[rows, slots]])), (size, size))).tocoo()
+    tree = minimum_spanning_tree(
+        coo_array((weight[rows, slots], (rows, place[around[rows, slots]])), (size, size))
+    ).tocoo()
     if len(np.unique(tree.data)) < 2:
         return Boundary(mask, tree.data, np.empty((0, 3)))
 
     mixture = _two_gaussians(tree.data)
     _, middle, variance = mixture[mixture[:, 1].argmax()]
-    kept = tree.data < {"variance": middle - 2 * variance, "deviation": middle - 2 * variance**0.5, "none": np.inf}[cut]
-    _, pieces = connected_components(coo_array((tree.data[kept], (tree.row[kept], tree.col[kept])), (size, size)), directed=False)
+    kept = (
+        tree.data
+        < {"variance": middle - 2 * variance, "deviation": middle - 2 * variance**0.5, "none": np.inf}[cut]
+    )
+    _, pieces = connected_components(
+        coo_array((tree.data[kept], (tree.row[kept], tree.col[kept])), (size, size)), directed=False
+    )
     sizes = np.bincount(pieces)
     mask[around] = True
     population = np.concatenate([sizes, np.ones(np.count_nonzero(mask & ~region))])
@@ -98,5 +111,7 @@ def _two_gaussians(values: np.ndarray) -> np.ndarray:
     }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        fitted = GaussianMixture(2, covariance_type="spherical", **start).fit(values[:, None].astype(np.float64))
+        fitted = GaussianMixture(2, covariance_type="spherical", **start).fit(
+            values[:, None].astype(np.float64)
+        )
     return np.column_stack([fitted.weights_, fitted.means_[:, 0], fitted.covariances_])

@@ -36,24 +36,37 @@ class Grid:
     split: str
 
 
-def run_benchmark(dataset: Dataset, out: Path, grid: Grid, base: Settings, device: str | None) -> list[dict[str, Any]]:
+def run_benchmark(
+    dataset: Dataset, out: Path, grid: Grid, base: Settings, device: str | None
+) -> list[dict[str, Any]]:
     """Models stay in `out/models` and results in the hidden state folder, so that running again resumes."""
     sources = dataset.split(grid.split)
     for protocol in set(grid.protocols) - set(PROTOCOLS):
         raise not_one_of("protocol", protocol, PROTOCOLS)
     detectors = dict(_detectors(grid.detectors, dataset.kind, base))
-    data = digest(dataset.classes, {name: [s.fingerprint() for s in own] for name, own in dataset.splits.items()})
+    data = digest(
+        dataset.classes, {name: [s.fingerprint() for s in own] for name, own in dataset.splits.items()}
+    )
     state, runs = out / OUR_FOLDER, []
     for (scenario, hidden), protocol in product(_scenarios(grid.hide, dataset).items(), grid.protocols):
         taught = replace(dataset, exhaustive=protocol == "exhaustive")
-        shared = base.model_copy(update={"hide": hidden, "hidden_as": "removed" if protocol == "removed" else "unlabelled"})
+        shared = base.model_copy(
+            update={"hide": hidden, "hidden_as": "removed" if protocol == "removed" else "unlabelled"}
+        )
         with ExitStack() as stack:
             course: Course | None = None
-            for seed, (label, detector) in product(range(base.seed, base.seed + grid.seeds), detectors.items()):
+            for seed, (label, detector) in product(
+                range(base.seed, base.seed + grid.seeds), detectors.items()
+            ):
                 settings = shared.model_copy(update={"seed": seed, **detector})
                 key = digest(data, protocol, settings.model_dump())
-                words = "".join(c if c.isalnum() or c in "-_" else "_" for c in f"{scenario}-{protocol}-{label}-{seed}")
-                path, record = out / "models" / f"{words[:100]}-{key[:8]}.safetensors", state / f"{key}.{grid.split}.json"
+                words = "".join(
+                    c if c.isalnum() or c in "-_" else "_" for c in f"{scenario}-{protocol}-{label}-{seed}"
+                )
+                path, record = (
+                    out / "models" / f"{words[:100]}-{key[:8]}.safetensors",
+                    state / f"{key}.{grid.split}.json",
+                )
                 if not record.exists():
                     say(f"\n{scenario} hidden as {protocol}: {label}, seed {seed}")
                     if not path.exists():
@@ -62,10 +75,26 @@ def run_benchmark(dataset: Dataset, out: Path, grid: Grid, base: Settings, devic
                         write_json(state / f"{key}.json", course.seconds)
                         model.save(path)
                     start = time.monotonic()
-                    evaluation = evaluate(Model.load(path, device), dataset, grid.split, DEFAULT_FALSE_ALARMS, len(sources[:3]), True)
-                    row = {"hidden": scenario, "hidden_classes": hidden, "protocol": protocol, "detector": label, "seed": seed}
+                    evaluation = evaluate(
+                        Model.load(path, device),
+                        dataset,
+                        grid.split,
+                        DEFAULT_FALSE_ALARMS,
+                        len(sources[:3]),
+                        True,
+                    )
+                    row = {
+                        "hidden": scenario,
+                        "hidden_classes": hidden,
+                        "protocol": protocol,
+                        "detector": label,
+                        "seed": seed,
+                    }
                     row |= {"model": path.name, "train_seconds": read_json(state / f"{key}.json")}
-                    write_json(record, Run.of(row | {"evaluate_seconds": time.monotonic() - start}, evaluation).stored())
+                    write_json(
+                        record,
+                        Run.of(row | {"evaluate_seconds": time.monotonic() - start}, evaluation).stored(),
+                    )
                 runs.append(Run.restored(read_json(record)))
     write_comparison(out, f"{Path(dataset.name).name}, {grid.split} split", runs)
     return [run.row for run in runs]
@@ -74,12 +103,18 @@ def run_benchmark(dataset: Dataset, out: Path, grid: Grid, base: Settings, devic
 def _scenarios(given: list[str], dataset: Dataset) -> dict[str, list[str]]:
     if not given:
         labelling = Labelling.of(dataset.classes, dataset.classes)
-        seen = {target for source in dataset.split("train") for target in KINDS[dataset.kind].count(source, labelling)}
+        seen = {
+            target
+            for source in dataset.split("train")
+            for target in KINDS[dataset.kind].count(source, labelling)
+        }
         return {item.name: [item.name] for place, item in enumerate(dataset.classes) if place in seen}
     scenarios = {}
     for text in given:
         name, _, members = text.rpartition("=")
-        scenarios[name or members] = [] if members == "none" else [item.name for item in select(members, dataset.classes)]
+        scenarios[name or members] = (
+            [] if members == "none" else [item.name for item in select(members, dataset.classes)]
+        )
     return scenarios
 
 

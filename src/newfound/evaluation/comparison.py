@@ -23,7 +23,10 @@ _COLUMNS: dict[str, tuple[Callable[[dict[str, Any]], float | None], str]] = {
     "FPR at 95%": (lambda row: (row["hidden_ranking"] or {}).get("fpr_at_95"), ".3f"),
     "mIoU": (lambda row: row["figures"]["miou"], ".3f"),
     "False alarms": (lambda row: row["figures"]["false_alarms"], ".1%"),
-    "Worst class": (lambda row: max(own["false_alarms"] or 0 for own in row["figures"]["classes"].values()), ".1%"),
+    "Worst class": (
+        lambda row: max(own["false_alarms"] or 0 for own in row["figures"]["classes"].values()),
+        ".1%",
+    ),
     "Fragmentation": (lambda row: row["figures"]["fragmentation"], ".2f"),
     "Train (s)": (lambda row: row["train_seconds"], ".0f"),
     "Evaluate (s)": (lambda row: row["evaluate_seconds"], ".1f"),
@@ -38,17 +41,26 @@ class Run:
     @classmethod
     def of(cls, row: dict[str, Any], evaluation: Evaluation) -> "Run":
         """The hidden classes are ranked against the trained ones; other unknown classes are left out."""
-        hidden = [place for place, item in enumerate(evaluation.classes) if item.name in row["hidden_classes"]]
+        hidden = [
+            place for place, item in enumerate(evaluation.classes) if item.name in row["hidden_classes"]
+        ]
         ranking = evaluation.tally.ranking(hidden)
         figures = ranking.figures()
         files = evaluation.figures["files"]
         shown = max(evaluation.views, key=lambda name: files[name]["unknown"] is not None, default=None)
         pictures = evaluation.views[shown] if shown else {}
-        more = {"hidden_ranking": figures, "sweep": _sweep(ranking) if figures else [], "figures": evaluation.figures}
+        more = {
+            "hidden_ranking": figures,
+            "sweep": _sweep(ranking) if figures else [],
+            "figures": evaluation.figures,
+        }
         return cls(row | more, pictures | dict(zip(["mixture"], mixture_plots(evaluation), strict=False)))
 
     def stored(self) -> dict[str, Any]:
-        return {"row": self.row, "pictures": {name: base64.b64encode(data).decode() for name, data in self.pictures.items()}}
+        return {
+            "row": self.row,
+            "pictures": {name: base64.b64encode(data).decode() for name, data in self.pictures.items()},
+        }
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "Run":
@@ -76,10 +88,14 @@ def write_comparison(out: Path, title: str, runs: Sequence[Run]) -> None:
             firsts = {label: same[0] for label, same in _grouped(seeds, "detector").items()}
             given = next(iter(firsts.values())).pictures
             views = {name: given[name] for name in ("input", "truth") if name in given}
-            views |= {label: run.pictures["score"] for label, run in firsts.items() if "score" in run.pictures}
+            views |= {
+                label: run.pictures["score"] for label, run in firsts.items() if "score" in run.pictures
+            }
             mixtures = [run.pictures["mixture"] for run in firsts.values() if "mixture" in run.pictures]
             sections[f"{scenario} hidden as {protocol}"] = views, [_sweep_plot(firsts), *mixtures[:1]]
-    write_text(out / "results.md", "\n".join(f"## {name}\n\n{_markdown(table)}" for name, table in tables.items()))
+    write_text(
+        out / "results.md", "\n".join(f"## {name}\n\n{_markdown(table)}" for name, table in tables.items())
+    )
     write_page(out / "report.html", "comparison.html", title=title, tables=tables, sections=sections)
 
 
@@ -105,11 +121,18 @@ def _table(runs: Sequence[Run]) -> Table:
     table = Table(("Hidden", "Detector", *_COLUMNS), [])
     for scenario, own in _grouped(runs, "hidden").items():
         for label, seeds in _grouped(own, "detector").items():
-            table.rows.append((scenario, label, *(_cell(_values(seeds, column), column) for column in _COLUMNS)))
+            table.rows.append(
+                (scenario, label, *(_cell(_values(seeds, column), column) for column in _COLUMNS))
+            )
     for label, own in _grouped([run for run in runs if run.row["hidden_classes"]], "detector").items():
         if len(scenarios := _grouped(own, "hidden").values()) > 1:
-            means = {column: [float(np.mean(v)) for seeds in scenarios if (v := _values(seeds, column))] for column in _COLUMNS}
-            table.rows.append((f"mean of {len(scenarios)}", label, *(_cell(means[column], column) for column in _COLUMNS)))
+            means = {
+                column: [float(np.mean(v)) for seeds in scenarios if (v := _values(seeds, column))]
+                for column in _COLUMNS
+            }
+            table.rows.append(
+                (f"mean of {len(scenarios)}", label, *(_cell(means[column], column) for column in _COLUMNS))
+            )
     return table
 
 
@@ -117,7 +140,11 @@ def _markdown(table: Table) -> str:
     def escaped(cell: str) -> str:
         return "".join(f"\\{c}" if c in "\\|<>[]*`&" else c for c in cell)
 
-    rows = [map(escaped, table.columns), ["---"] * len(table.columns), *(map(escaped, row) for row in table.rows)]
+    rows = [
+        map(escaped, table.columns),
+        ["---"] * len(table.columns),
+        *(map(escaped, row) for row in table.rows),
+    ]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
@@ -126,15 +153,24 @@ def _bars(runs: Sequence[Run], protocol: str) -> bytes:
     scenarios, detectors = list(_grouped(runs, "hidden")), _grouped(runs, "detector")
     for place, (label, own) in enumerate(detectors.items()):
         heights = [np.mean(_values(_grouped(own, "hidden")[name], "AUROC") or [0]) for name in scenarios]
-        axes.bar(np.arange(len(scenarios)) + 0.8 * ((place + 0.5) / len(detectors) - 0.5), heights, 0.8 / len(detectors), label=label)
+        axes.bar(
+            np.arange(len(scenarios)) + 0.8 * ((place + 0.5) / len(detectors) - 0.5),
+            heights,
+            0.8 / len(detectors),
+            label=label,
+        )
     axes.set_xticks(range(len(scenarios)), list(map(literal, scenarios)))
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return plot_png(axes)
 
 
 def _sweep_plot(runs: dict[str, Run]) -> bytes:
-    axes = plot(title="Threshold sweep", xlabel="Quantile of known validation scores", ylabel="Recall", ylim=(0, 1.02))
+    axes = plot(
+        title="Threshold sweep", xlabel="Quantile of known validation scores", ylabel="Recall", ylim=(0, 1.02)
+    )
     for label, run in runs.items():
-        axes.plot(*([point[key] for point in run.row["sweep"]] for key in ("quantile", "recall")), ".-", label=label)
+        axes.plot(
+            *([point[key] for point in run.row["sweep"]] for key in ("quantile", "recall")), ".-", label=label
+        )
     axes.legend(frameon=False, fontsize="small")
     return plot_png(axes)

@@ -63,19 +63,29 @@ class _Glance:
                 flagged, neighbours = verdict.score > self.limit, scene.neighbours()
                 pieces = components(neighbours, flagged[neighbours] & flagged[:, None])
                 self.flagged += int((flagged & placement.own).sum())
-                self.in_specks += int((flagged & placement.own & (np.bincount(pieces)[pieces] < _SPECK)).sum())
+                self.in_specks += int(
+                    (flagged & placement.own & (np.bincount(pieces)[pieces] < _SPECK)).sum()
+                )
 
     def add(self, block: Block) -> None:
         if self.share and block.targets is not None:
             index = np.flatnonzero(block.answered.ravel() & (self._rng.random(block.score.size) < self.share))
-            self.results.append((block.xyz(index), *(part.flat[index] for part in (block.targets, block.closest, block.score))))
+            self.results.append(
+                (
+                    block.xyz(index),
+                    *(part.flat[index] for part in (block.targets, block.closest, block.score)),
+                )
+            )
 
     def pictures(self, classes: Sequence[Class], known: int, aspect: float) -> dict[str, bytes]:
         if not sum(len(result[0]) for result in self.results):
             return {}
         xyz, truth, closest, score = map(np.concatenate, zip(*self.results, strict=True))
         where, appearance = map(np.concatenate, zip(*self.looks, strict=True))
-        view, colours = TopView(xyz, PICTURE_SIZE, aspect), class_colours(classes[:known], len(classes) - known + 1)
+        view, colours = (
+            TopView(xyz, PICTURE_SIZE, aspect),
+            class_colours(classes[:known], len(classes) - known + 1),
+        )
         return {
             "input": png(TopView(where, PICTURE_SIZE, aspect).paint(appearance)),
             "truth": png(view.paint(colours[truth])),
@@ -84,7 +94,14 @@ class _Glance:
         }
 
 
-def evaluate(model: Model, dataset: Dataset, split: str, false_alarms: float, pictures: int = 0, fragments: bool = False) -> Evaluation:
+def evaluate(
+    model: Model,
+    dataset: Dataset,
+    split: str,
+    false_alarms: float,
+    pictures: int = 0,
+    fragments: bool = False,
+) -> Evaluation:
     """`pictures` is how many files to draw."""
     dataset = dataset.named_as(model.classes)
     sources, known, limit = dataset.split(split), len(model.classes), threshold(false_alarms)
@@ -112,7 +129,9 @@ def evaluate(model: Model, dataset: Dataset, split: str, false_alarms: float, pi
             if drawn := glance.pictures(classes, known, layout.step[1] / layout.step[0]):
                 views[source.name] = drawn
     if not total.counts.any():
-        raise NewfoundError(f"{dataset.name}: nothing in its {split} split has a listed class; check [classes] against the labels")
+        raise NewfoundError(
+            f"{dataset.name}: nothing in its {split} split has a listed class; check [classes] against the labels"
+        )
 
     counts, iou = total.counts.sum(axis=(1, 2)).tolist(), total.iou()
     scenes = [figures["unknown"] for figures in files.values() if figures["unknown"]]
@@ -127,13 +146,19 @@ def evaluate(model: Model, dataset: Dataset, split: str, false_alarms: float, pi
         "open_miou": mean(total.open_iou()),
         "miou_counting_unknown": mean(total.iou(with_unknown=True)),
         "unknown_iou": total.open_iou()[-1],
-        "unknown_per_scene_mean": {key: mean([scene[key] for scene in scenes]) for key in scenes[0]} if scenes else None,
+        "unknown_per_scene_mean": {key: mean([scene[key] for scene in scenes]) for key in scenes[0]}
+        if scenes
+        else None,
         "classes": {
             item.name: {"count": counts[label], "iou": iou[label], "false_alarms": total.flagged(label)}
             for label, item in enumerate(model.classes)
         },
         "unknown_classes": {
-            item.name: {"count": counts[label], "recall": total.flagged(label), **(total.ranking([label]).figures() or {})}
+            item.name: {
+                "count": counts[label],
+                "recall": total.flagged(label),
+                **(total.ranking([label]).figures() or {}),
+            }
             for label, item in enumerate(classes)
             if label >= known and counts[label]
         },

@@ -14,7 +14,9 @@ BINS = _LAST_BIN - _FIRST_BIN + 1
 
 
 def bins(scores: np.ndarray) -> np.ndarray:
-    return (np.ascontiguousarray(scores, np.float32).view(np.int32) >> _DROPPED_BITS).clip(_FIRST_BIN, _LAST_BIN) - _FIRST_BIN
+    return (np.ascontiguousarray(scores, np.float32).view(np.int32) >> _DROPPED_BITS).clip(
+        _FIRST_BIN, _LAST_BIN
+    ) - _FIRST_BIN
 
 
 @dataclass
@@ -62,7 +64,9 @@ class Tally:
         found = np.bincount(cells, minlength=self.counts.size).reshape(self.counts.shape)
         self.counts += found
         for label in np.flatnonzero(found.any(axis=(1, 2))).tolist():
-            self.histograms[label] = self.histograms.get(label, 0) + np.bincount(bins(score[truth == label]), minlength=BINS)
+            self.histograms[label] = self.histograms.get(label, 0) + np.bincount(
+                bins(score[truth == label]), minlength=BINS
+            )
 
     def merge(self, other: "Tally") -> None:
         self.counts += other.counts
@@ -71,7 +75,11 @@ class Tally:
 
     def ranking(self, only: Collection[int] | None = None) -> Ranking:
         """Some unknown classes, or all of them, against the known classes."""
-        unknown = [h for label, h in self.histograms.items() if label >= self.known and (only is None or label in only)]
+        unknown = [
+            h
+            for label, h in self.histograms.items()
+            if label >= self.known and (only is None or label in only)
+        ]
         known = [h for label, h in self.histograms.items() if label < self.known]
         return Ranking(sum(unknown, np.zeros(BINS, np.int64)), sum(known, np.zeros(BINS, np.int64)))
 
@@ -98,7 +106,9 @@ def iou(confusion: np.ndarray) -> list[float | None]:
     """For each column. A class that the truth does not hold has none."""
     hits, truth = np.diag(confusion), confusion.sum(axis=1)[: confusion.shape[1]]
     unions = truth + confusion.sum(axis=0) - hits
-    return [float(hit / union) if count else None for hit, union, count in zip(hits, unions, truth, strict=True)]
+    return [
+        float(hit / union) if count else None for hit, union, count in zip(hits, unions, truth, strict=True)
+    ]
 
 
 def mean(values: list[float | None]) -> float | None:

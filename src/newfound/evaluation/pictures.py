@@ -29,7 +29,9 @@ def score_colours(score: np.ndarray, threshold: float) -> np.ndarray:
 class TopView:
     """Which element shows in each pixel of a picture from above: the highest, or else one close by."""
 
-    def __init__(self, xyz: np.ndarray, size: int, aspect: float = 1.0, bounds: Sequence[float] | None = None) -> None:
+    def __init__(
+        self, xyz: np.ndarray, size: int, aspect: float = 1.0, bounds: Sequence[float] | None = None
+    ) -> None:
         """`aspect` is the length of a unit of x in units of y."""
         from scipy.ndimage import distance_transform_edt
 

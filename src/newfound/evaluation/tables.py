@@ -29,25 +29,47 @@ def _ranking(figures: dict[str, Any] | None) -> list[str]:
 def evaluation_tables(figures: dict[str, Any]) -> list[Table]:
     known = Table(
         ("Known class", "Elements", "IoU", "False alarms"),
-        [(name, f"{own['count']:,}", number(own["iou"]), percent(own["false_alarms"])) for name, own in figures["classes"].items()],
+        [
+            (name, f"{own['count']:,}", number(own["iou"]), percent(own["false_alarms"]))
+            for name, own in figures["classes"].items()
+        ],
     )
     count = sum(own["count"] for own in figures["classes"].values())
     known.rows.append(("all known", f"{count:,}", number(figures["miou"]), percent(figures["false_alarms"])))
     unknown = Table(
         ("Unknown class", "Elements", *_RANKING_TITLES, "Recall"),
-        [(name, f"{own['count']:,}", *_ranking(own), percent(own["recall"])) for name, own in figures["unknown_classes"].items()],
+        [
+            (name, f"{own['count']:,}", *_ranking(own), percent(own["recall"]))
+            for name, own in figures["unknown_classes"].items()
+        ],
     )
     if unknown.rows:
-        unknown.rows.append(("all unknown", f"{figures['count'] - count:,}", *_ranking(figures["unknown"]), percent(figures["recall"])))
+        unknown.rows.append(
+            (
+                "all unknown",
+                f"{figures['count'] - count:,}",
+                *_ranking(figures["unknown"]),
+                percent(figures["recall"]),
+            )
+        )
         unknown.rows.append(("mean over files", "", *_ranking(figures["unknown_per_scene_mean"]), ""))
     files = Table(
         ("File", "mIoU", "AUROC", "False alarms", "Recall"),
         [
-            (name, number(own["miou"]), _ranking(own["unknown"])[0], percent(own["false_alarms"]), percent(own["recall"]))
+            (
+                name,
+                number(own["miou"]),
+                _ranking(own["unknown"])[0],
+                percent(own["false_alarms"]),
+                percent(own["recall"]),
+            )
             for name, own in figures["files"].items()
         ],
     )
     rest = {"Open mIoU": figures["open_miou"], "Unknown IoU": figures["unknown_iou"]}
     rest |= {name.replace("_", " ").capitalize(): value for name, value in figures["diagnostics"].items()}
-    more = Table((f"At {figures['false_alarm_setting']:.1%} false alarms", ""), [(name, number(value)) for name, value in rest.items()])
+    more = Table(
+        (f"At {figures['false_alarm_setting']:.1%} false alarms", ""),
+        [(name, number(value)) for name, value in rest.items()],
+    )
     return [table for table in (known, unknown, more, files) if table.rows]

@@ -58,7 +58,9 @@ def about(db: sqlite3.Connection) -> dict[str, Any]:
 def decide(db: sqlite3.Connection, ids: Sequence[int], column: str, value: str | int) -> list[list]:
     """Set the `label` or the `group` of some findings, and remember how to undo it. Returns the changes."""
     assert column in ("label", "group")
-    rows = db.execute(f'SELECT id, "{column}" FROM findings WHERE id IN (SELECT value FROM json_each(?))', [json.dumps(ids)])
+    rows = db.execute(
+        f'SELECT id, "{column}" FROM findings WHERE id IN (SELECT value FROM json_each(?))', [json.dumps(ids)]
+    )
     before = [[number, column, old] for number, old in rows if old != value]
     if before:
         db.execute("INSERT INTO newfound_history (changes) VALUES (?)", [json.dumps(before)])
@@ -66,7 +68,9 @@ def decide(db: sqlite3.Connection, ids: Sequence[int], column: str, value: str |
 
 
 def separate(db: sqlite3.Connection, ids: Sequence[int]) -> list[list]:
-    return decide(db, ids, "group", db.execute('SELECT coalesce(max("group"), 0) + 1 FROM findings').fetchone()[0])
+    return decide(
+        db, ids, "group", db.execute('SELECT coalesce(max("group"), 0) + 1 FROM findings').fetchone()[0]
+    )
 
 
 def undo(db: sqlite3.Connection) -> list[list]:
@@ -79,7 +83,10 @@ def undo(db: sqlite3.Connection) -> list[list]:
 
 def _apply(db: sqlite3.Connection, changes: list[list]) -> list[list]:
     for number, column, value in changes:
-        db.execute(f'UPDATE findings SET "{"label" if column == "label" else "group"}" = ? WHERE id = ?', [value, number])
+        db.execute(
+            f'UPDATE findings SET "{"label" if column == "label" else "group"}" = ? WHERE id = ?',
+            [value, number],
+        )
     return changes
 
 

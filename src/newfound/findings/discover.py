@@ -40,7 +40,9 @@ def content(source: Source) -> str:
     return total.hexdigest()[:16]
 
 
-def discover_findings(model: Model, sources: Sequence[Source], out: Path, false_alarms: float, scheduler: str | None) -> Discovery:
+def discover_findings(
+    model: Model, sources: Sequence[Source], out: Path, false_alarms: float, scheduler: str | None
+) -> Discovery:
     path, style = out / FILE_NAME, Style(model.classes, threshold(false_alarms))
     if path.exists():
         with open_findings(path):  # refuse someone else's file before the work, not after it
@@ -55,7 +57,12 @@ def discover_findings(model: Model, sources: Sequence[Source], out: Path, false_
     if kept := write_findings(path, inputs, findings, facts):
         say(f"{kept} earlier decisions match no finding now; they are kept as they were.")
     with open_findings(path) as db:
-        used = {name for (name,) in db.execute("SELECT notes FROM newfound_members UNION SELECT notes FROM newfound_inputs")}
+        used = {
+            name
+            for (name,) in db.execute(
+                "SELECT notes FROM newfound_members UNION SELECT notes FROM newfound_inputs"
+            )
+        }
     for notes in (out / OUR_FOLDER).glob("*.notes"):
         if notes.name not in used:
             notes.unlink()

@@ -25,21 +25,32 @@ def findings_lesson(model: Model, given: Path, work: Path) -> Lesson:
     """Named findings are labelled; undecided and dismissed ones teach nothing; the rest is unlabelled."""
     path = given if given.name == FILE_NAME else given / FILE_NAME
     with open_findings(path) as db:
-        labels = {number: str(label or "").strip() for number, label in db.execute("SELECT id, label FROM findings ORDER BY id")}
+        labels = {
+            number: str(label or "").strip()
+            for number, label in db.execute("SELECT id, label FROM findings ORDER BY id")
+        }
         labels = {number: label for number, label in labels.items() if label and plain(label) != DISMISSED}
         stored = {number for (number,) in db.execute("SELECT DISTINCT finding FROM newfound_members")}
         if drawn := labels.keys() - stored:
-            say(f"{len(drawn)} labelled polygons were not found by discover, so they have no elements and teach nothing.")
+            say(
+                f"{len(drawn)} labelled polygons were not found by discover, so they have no elements and teach nothing."
+            )
         labels = {number: label for number, label in labels.items() if number in stored}
         if not labels:
-            raise NewfoundError(f"{path}: no finding has a name yet; name some with `newfound review {path.parent}`")
+            raise NewfoundError(
+                f"{path}: no finding has a name yet; name some with `newfound review {path.parent}`"
+            )
         classes = _with_new(model.classes, list(labels.values()))
         places = {plain(item.name): place for place, item in enumerate(classes)}
         marks = {number: places[plain(label)] + 1 for number, label in labels.items()}
         inputs = db.execute("SELECT * FROM newfound_inputs ORDER BY id").fetchall()
-        sources = [source for row in inputs if (source := _labelled(db, row, marks, model, path.parent, work))]
+        sources = [
+            source for row in inputs if (source := _labelled(db, row, marks, model, path.parent, work))
+        ]
     if not sources:
-        raise NewfoundError(f"{path}: the inputs of its named findings have all changed; run `newfound discover` again")
+        raise NewfoundError(
+            f"{path}: the inputs of its named findings have all changed; run `newfound discover` again"
+        )
     codes = [Class(name=item.name, code=place + 1) for place, item in enumerate(classes)]
     labelling = Labelling((*codes, Class(name="", code=UNKNOWN)), (*range(len(classes)), OTHER))
     return Lesson(str(path.parent.resolve()), classes[len(model.classes) :], labelling, sources)
@@ -59,7 +70,9 @@ def _with_new(known: tuple[Class, ...], names: list[str]) -> tuple[Class, ...]:
     return tuple(classes.values())
 
 
-def _labelled(db: sqlite3.Connection, row: sqlite3.Row, marks: dict[int, int], model: Model, folder: Path, work: Path) -> Source | None:
+def _labelled(
+    db: sqlite3.Connection, row: sqlite3.Row, marks: dict[int, int], model: Model, folder: Path, work: Path
+) -> Source | None:
     """The input with a mark for each point or pixel, or None if it has no named finding."""
     query = "SELECT finding{} FROM newfound_members WHERE input = ?"
     if not any(number in marks for (number,) in db.execute(query.format(""), [row["id"]])):
@@ -67,7 +80,9 @@ def _labelled(db: sqlite3.Connection, row: sqlite3.Row, marks: dict[int, int], m
     paths = locate(row, folder)
     if missing := next((path for path in paths if not path.exists()), None):
         raise NewfoundError(f"{missing}: is gone, and findings were named in it; put it back")
-    source = Source(row["name"], tuple(paths[: len(paths) - row["has_height"]]), paths[-1] if row["has_height"] else None)
+    source = Source(
+        row["name"], tuple(paths[: len(paths) - row["has_height"]]), paths[-1] if row["has_height"] else None
+    )
     if content(source) != row["content"]:
         say(f"{source}: has changed since some findings were named in it; those teach nothing.")
         return None

@@ -43,25 +43,49 @@ def note_pieces(model: Model, task: Task, path: Path) -> Iterator[Watcher]:
             if not own.any():
                 return
             piece, is_cut = _pieces(scene, verdict.score > task.style.threshold, own, xyz, task.layout)
-            elements = Elements(xyz, placement.appearance(), verdict.logits.argmax(axis=1), verdict.score, piece)
+            elements = Elements(
+                xyz, placement.appearance(), verdict.logits.argmax(axis=1), verdict.score, piece
+            )
             rows = []
             if len(is_cut):
                 (chosen,) = np.nonzero(piece >= 0)
                 with torch.inference_mode():
-                    look = standardise(looks(Samples.take(scene, output, torch.from_numpy(chosen).to(model.device)).cpu()))
+                    look = standardise(
+                        looks(Samples.take(scene, output, torch.from_numpy(chosen).to(model.device)).cpu())
+                    )
                 numbers, owners = placement.members(piece >= 0)
-                for number, (inside, members) in enumerate(zip(_split(piece[chosen]), _split(piece[owners]), strict=False)):
+                for number, (inside, members) in enumerate(
+                    zip(_split(piece[chosen]), _split(piece[owners]), strict=False)
+                ):
                     part = elements[chosen[inside]]
                     columns, outline = _outline(part.xyz[:, :2], task.layout)
                     votes = np.bincount(part.closest, minlength=len(model.classes)).astype("<i8")
-                    sums = float(part.score.sum(dtype=np.float64)), part.xyz[:, 2].min(), part.xyz[:, 2].max(), bool(is_cut[number])
-                    blobs = votes.tobytes(), look.numpy()[inside].sum(axis=0).tobytes(), outline.wkb, runs.pack(numbers[members])
+                    sums = (
+                        float(part.score.sum(dtype=np.float64)),
+                        part.xyz[:, 2].min(),
+                        part.xyz[:, 2].max(),
+                        bool(is_cut[number]),
+                    )
+                    blobs = (
+                        votes.tobytes(),
+                        look.numpy()[inside].sum(axis=0).tobytes(),
+                        outline.wkb,
+                        runs.pack(numbers[members]),
+                    )
                     rows.append((number, len(inside), columns, *sums, *blobs))
             kept = elements[own]
             overview = kept[np.random.default_rng(0).permutation(len(kept.xyz))[:_OVERVIEW]].packed()
             photo = Photo(*placement.photo()).packed() if placement.photo and rows else None
-            tile = *kept.xyz[:, :2].min(axis=0), *kept.xyz[:, :2].max(axis=0), overview, kept.packed() if rows else None, photo
-            key = int.from_bytes(bytes.fromhex(digest(tile[:4]))[:6])  # the same in whatever order tiles finish
+            tile = (
+                *kept.xyz[:, :2].min(axis=0),
+                *kept.xyz[:, :2].max(axis=0),
+                overview,
+                kept.packed() if rows else None,
+                photo,
+            )
+            key = int.from_bytes(
+                bytes.fromhex(digest(tile[:4]))[:6]
+            )  # the same in whatever order tiles finish
             with lock:
                 notes.execute("INSERT INTO tiles VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (key, *tile))
                 notes.executemany(f"INSERT INTO pieces VALUES ({key}{', ?' * 11})", rows)
@@ -70,7 +94,9 @@ def note_pieces(model: Model, task: Task, path: Path) -> Iterator[Watcher]:
         notes.commit()
 
 
-def _pieces(scene: Scene, flagged: np.ndarray, own: np.ndarray, xyz: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+def _pieces(
+    scene: Scene, flagged: np.ndarray, own: np.ndarray, xyz: np.ndarray, layout: Layout
+) -> tuple[np.ndarray, np.ndarray]:
     """Each own element's piece or -1, and whether each piece may go on in another tile or input."""
     flagged = flagged & scene.valid.cpu().numpy()
     if not (flagged & own).any():
@@ -80,7 +106,9 @@ def _pieces(scene: Scene, flagged: np.ndarray, own: np.ndarray, xyz: np.ndarray,
     at_edge = ~own | ~own[neighbours].all(axis=1)
     if layout.bounds:
         margin = 2 * np.array(layout.step[:2])
-        at_edge |= ((xyz[:, :2] < layout.bounds[:2] + margin) | (xyz[:, :2] > layout.bounds[2:] - margin)).any(axis=1)
+        at_edge |= (
+            (xyz[:, :2] < layout.bounds[:2] + margin) | (xyz[:, :2] > layout.bounds[2:] - margin)
+        ).any(axis=1)
     sizes, is_cut = np.bincount(found, flagged & own), np.bincount(found, at_edge) > 0
     kept = (sizes >= SPECK) | ((sizes >= 2) & is_cut)
     return np.where(kept[found] & own, np.cumsum(kept)[found] - 1, -1), is_cut[kept]

@@ -32,7 +32,9 @@ class ReviewServer(ThreadingHTTPServer):
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
-            raise NewfoundError(f"port {port} cannot be used ({one_line(error)}); leave out --port") from error
+            raise NewfoundError(
+                f"port {port} cannot be used ({one_line(error)}); leave out --port"
+            ) from error
         self.url = f"http://127.0.0.1:{self.server_port}/"
 
 
@@ -94,14 +96,18 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             if self._is_ours():
                 found = respond()
-                status, (body, kind) = (HTTPStatus.OK, found) if found else (HTTPStatus.NOT_FOUND, _json("no such page"))
+                status, (body, kind) = (
+                    (HTTPStatus.OK, found) if found else (HTTPStatus.NOT_FOUND, _json("no such page"))
+                )
         except (NewfoundError, ValueError, KeyError, TypeError, OverflowError) as error:
             status, (body, kind) = HTTPStatus.BAD_REQUEST, _json(one_line(error))
         with suppress(ConnectionError):
             self.send_response(status)
             self.send_header("Content-Type", kind)
             self.send_header("Content-Length", str(len(body)))
-            self.send_header("Content-Security-Policy", "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'")
+            self.send_header(
+                "Content-Security-Policy", "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
+            )
             self.send_header("X-Content-Type-Options", "nosniff")
             self.send_header("Cache-Control", "no-cache")
             self.end_headers()

@@ -24,9 +24,17 @@ _PINK = np.array(list(bytes.fromhex(UNKNOWN_COLOUR[1:])))
 def listing(path: Path) -> dict[str, Any]:
     with open_findings(path) as db:
         facts = about(db)
-        rows = [dict(row) for row in db.execute("SELECT * FROM findings WHERE id IS NOT NULL AND geom IS NOT NULL ORDER BY score DESC")]
+        rows = [
+            dict(row)
+            for row in db.execute(
+                "SELECT * FROM findings WHERE id IS NOT NULL AND geom IS NOT NULL ORDER BY score DESC"
+            )
+        ]
         inputs = [
-            {"id": row["id"], "box": to_layer(row, facts["crs"], shapely.box(*json.loads(row["bounds"]))).bounds}
+            {
+                "id": row["id"],
+                "box": to_layer(row, facts["crs"], shapely.box(*json.loads(row["bounds"]))).bounds,
+            }
             for row in db.execute("SELECT * FROM newfound_inputs WHERE notes IS NOT NULL")
         ]
     boxes = shapely.bounds([geometry(row["geom"]) for row in rows]).tolist() if rows else []
@@ -49,11 +57,15 @@ def _notes_path(path: Path, name: str) -> Path:
 @lru_cache(maxsize=24)
 def _tile(notes: Path, tile: int) -> tuple[Elements, Photo | None]:
     with read_notes(notes) as db:
-        row = db.execute("SELECT coalesce(elements, overview), photo FROM tiles WHERE id = ?", [tile]).fetchone()
+        row = db.execute(
+            "SELECT coalesce(elements, overview), photo FROM tiles WHERE id = ?", [tile]
+        ).fetchone()
     return Elements.unpacked(row[0]), Photo.unpacked(row[1]) if row[1] else None
 
 
-def surroundings(path: Path, finding: int, most: int = _MOST_SHOWN, margin: float = 1.0) -> tuple[Elements, float]:
+def surroundings(
+    path: Path, finding: int, most: int = _MOST_SHOWN, margin: float = 1.0
+) -> tuple[Elements, float]:
     """The elements in a square round a finding, measured in element widths from its middle, and how far apart they lie.
 
     `piece` is 1 on its members and 0 elsewhere.
@@ -63,12 +75,18 @@ def surroundings(path: Path, finding: int, most: int = _MOST_SHOWN, margin: floa
         members = db.execute(query, [finding]).fetchall()
         if not members:
             raise NewfoundError("there is no such finding; reload the page")
-        beside = db.execute("SELECT notes, bounds FROM newfound_inputs WHERE crs = ? AND notes IS NOT NULL", [members[0]["crs"]]).fetchall()
+        beside = db.execute(
+            "SELECT notes, bounds FROM newfound_inputs WHERE crs = ? AND notes IS NOT NULL",
+            [members[0]["crs"]],
+        ).fetchall()
     step, pieces = np.array(json.loads(members[0]["step"])), {}
     for row in members:
         pieces.setdefault((_notes_path(path, row["notes"]), row["tile"]), []).append(row["piece"])
     own = [(cells := _tile(*key)[0]).xyz[np.isin(cells.piece, numbers)] for key, numbers in pieces.items()]
-    low, high = np.min([xyz.min(axis=0) for xyz in own], axis=0), np.max([xyz.max(axis=0) for xyz in own], axis=0)
+    low, high = (
+        np.min([xyz.min(axis=0) for xyz in own], axis=0),
+        np.max([xyz.max(axis=0) for xyz in own], axis=0),
+    )
     middle, half = (low + high) / 2, ((high - low) / step)[:2].max() * (0.5 + 0.2 * margin) + 24 * margin
     square = shapely.box(*(middle - half * step)[:2], *(middle + half * step)[:2])
 
@@ -80,7 +98,10 @@ def surroundings(path: Path, finding: int, most: int = _MOST_SHOWN, margin: floa
     parts, spacing = [], 1.0
     for notes in sorted(files):
         with read_notes(notes) as db:
-            tiles = db.execute("SELECT id FROM tiles WHERE east >= ? AND north >= ? AND west <= ? AND south <= ?", square.bounds).fetchall()
+            tiles = db.execute(
+                "SELECT id FROM tiles WHERE east >= ? AND north >= ? AND west <= ? AND south <= ?",
+                square.bounds,
+            ).fetchall()
         for (tile,) in tiles:
             cells, photo = _tile(notes, tile)
             near = cells[(np.abs(cells.xyz - middle)[:, :2] <= half * step[:2]).all(axis=1)]
@@ -100,7 +121,10 @@ def scene_bytes(path: Path, finding: int) -> bytes:
     """Float32: the spacing, xyz and the scores. Then bytes: rgb, the closest classes, and membership."""
     elements, spacing = surroundings(path, finding)
     floats = np.concatenate([[spacing], elements.xyz.ravel(), elements.score]).astype("<f4")
-    return floats.tobytes() + np.concatenate([elements.rgb.ravel(), elements.closest, elements.piece]).astype(np.uint8).tobytes()
+    return (
+        floats.tobytes()
+        + np.concatenate([elements.rgb.ravel(), elements.closest, elements.piece]).astype(np.uint8).tobytes()
+    )
 
 
 def thumbnail(path: Path, finding: int) -> bytes:
@@ -122,7 +146,9 @@ def thumbnail(path: Path, finding: int) -> bytes:
 
 def overview(path: Path, number: int) -> bytes:
     with open_findings(path) as db:
-        row = db.execute("SELECT * FROM newfound_inputs WHERE id = ? AND notes IS NOT NULL", [number]).fetchone()
+        row = db.execute(
+            "SELECT * FROM newfound_inputs WHERE id = ? AND notes IS NOT NULL", [number]
+        ).fetchone()
     if row is None:
         raise NewfoundError("there is no such input; reload the page")
     with read_notes(_notes_path(path, row["notes"])) as notes:

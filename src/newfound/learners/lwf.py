@@ -12,5 +12,7 @@ _TEMPERATURE = 2.0
 
 class LearningWithoutForgetting(Learner):
     def loss(self, scene: Scene, student: Output, teacher: Output) -> Tensor:
-        kept = divergence(student.logits[:, : self.old] / _TEMPERATURE, log_softmax(teacher.logits / _TEMPERATURE).exp())
+        kept = divergence(
+            student.logits[:, : self.old] / _TEMPERATURE, log_softmax(teacher.logits / _TEMPERATURE).exp()
+        )
         return cross_entropy(student.logits, scene.labels) + kept[scene.valid].mean()

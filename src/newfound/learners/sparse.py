@@ -23,7 +23,9 @@ _ENERGY_WEIGHT = 0.02
 
 
 def _evidence(samples: Samples) -> Tensor:
-    return torch.cat([samples[name] for name in ("features", "descriptors", "frozen") if name in samples.columns], 1)
+    return torch.cat(
+        [samples[name] for name in ("features", "descriptors", "frozen") if name in samples.columns], 1
+    )
 
 
 class SparseLabels(Learner):
@@ -34,10 +36,15 @@ class SparseLabels(Learner):
             self._fit(situation)
 
     def _fit(self, situation: Situation) -> None:
-        positives, unlabelled = situation.sample(range(self.old, self.classes)), situation.sample([UNLABELLED])
+        positives, unlabelled = (
+            situation.sample(range(self.old, self.classes)),
+            situation.sample([UNLABELLED]),
+        )
         self.standardise = Standardise()
         self.standardise.fit(_evidence(Samples.join([situation.remembered, positives])))
-        old, new, rest = (self.standardise(_evidence(part)) for part in (situation.remembered, positives, unlabelled))
+        old, new, rest = (
+            self.standardise(_evidence(part)) for part in (situation.remembered, positives, unlabelled)
+        )
         labels = positives["labels"] - self.old + 1
         self.probe = new_probe(old.shape[1], 1 + situation.new)
         if not len(new) or not len(rest):
@@ -45,18 +52,25 @@ class SparseLabels(Learner):
 
         def batch() -> tuple[Tensor, Tensor]:
             rows = pick(len(new))
-            return torch.cat([old[pick(len(old))], new[rows]]), torch.cat([torch.zeros_like(rows), labels[rows]])
+            return torch.cat([old[pick(len(old))], new[rows]]), torch.cat(
+                [torch.zeros_like(rows), labels[rows]]
+            )
 
         fit_probe(self.probe, batch)
         for place in labels.unique().tolist():
             # Half of a class scores above the median of its labelled part, and next to nothing else does.
-            own, others = ((lambda z, k=place: z[:, k] - z[:, 0])(self.probe(part)) for part in (new[labels == place], rest))
+            own, others = (
+                (lambda z, k=place: z[:, k] - z[:, 0])(self.probe(part))
+                for part in (new[labels == place], rest)
+            )
             prior = min(0.9, 2 * float((others > own.median()).float().mean()))
             labelled = situation.counts[self.old + place - 1]
             share = labelled / (labelled + prior * situation.counts[UNLABELLED])
             if share < _NEARLY_ALL:
                 self.priors[place - 1] = prior
-                say(f"Only about {share:.0%} of a new class seems to be labelled; its look-alikes will count too.")
+                say(
+                    f"Only about {share:.0%} of a new class seems to be labelled; its look-alikes will count too."
+                )
 
     def _chances(self, scene: Scene, teacher: Output) -> Tensor:
         """(new classes, N): how likely each element is to be an unlabelled one of each."""
@@ -79,4 +93,6 @@ class SparseLabels(Learner):
             unchanged = unlabelled * (1 - new.sum(0))
         # The size of the logits is evidence of the unknown, and a softmax target alone would let it drift.
         drift = student.logits[:, : self.old].logsumexp(1) - teacher.logits.logsumexp(1)
-        return segmentation_loss(student.logits, targets) + _ENERGY_WEIGHT * (drift.square() * unchanged).mean()
+        return (
+            segmentation_loss(student.logits, targets) + _ENERGY_WEIGHT * (drift.square() * unchanged).mean()
+        )

@@ -44,7 +44,9 @@ class BatchError(NewfoundError):
 
     def __init__(self, summaries: list[Summary]) -> None:
         failed = [summary for summary in summaries if summary.error]
-        many = f"{len(failed)} of {len(summaries)} inputs failed, the first being " if len(summaries) > 1 else ""
+        many = (
+            f"{len(failed)} of {len(summaries)} inputs failed, the first being " if len(summaries) > 1 else ""
+        )
         super().__init__(f"{many}{failed[0].error}")
         self.summaries = summaries
 
@@ -81,7 +83,12 @@ class Task:
 
 
 def predict_batch(
-    model: Model, sources: Sequence[Source], out: Path, style: Style, scheduler: str | None, watch: Watch | None = None
+    model: Model,
+    sources: Sequence[Source],
+    out: Path,
+    style: Style,
+    scheduler: str | None,
+    watch: Watch | None = None,
 ) -> tuple[list[Summary], list[Task]]:
     """A summary of each input, in order, and the tasks of those that succeeded."""
     if out.exists() and not out.is_dir():
@@ -103,14 +110,26 @@ def predict_batch(
             portable = out / OUR_FOLDER / f"{model.checksum}.safetensors", model.device_name
             model.with_card().save(portable[0])
         with progress("Reading borders", len(wanted)) as advance:
-            list(_run(executor, [partial(_lend, portable, loans[path], path) for path in sorted(wanted)], advance))
+            list(
+                _run(
+                    executor,
+                    [partial(_lend, portable, loans[path], path) for path in sorted(wanted)],
+                    advance,
+                )
+            )
         with progress("Predicting", len(waiting)) as advance:
-            for place, result in _run(executor, [partial(_predict, portable, task) for task in waiting], advance):
+            for place, result in _run(
+                executor, [partial(_predict, portable, task) for task in waiting], advance
+            ):
                 source = waiting[place].source
-                summaries[source] = result if isinstance(result, Summary) else _failure(source, result, len(sources) == 1)
+                summaries[source] = (
+                    result if isinstance(result, Summary) else _failure(source, result, len(sources) == 1)
+                )
     for path in [*loans, *([portable[0]] if isinstance(portable, tuple) else [])]:
         path.unlink(missing_ok=True)
-    return [summaries[source] for source in sources], [task for task in tasks if not summaries[task.source].error]
+    return [summaries[source] for source in sources], [
+        task for task in tasks if not summaries[task.source].error
+    ]
 
 
 def _failure(source: Source, error: BaseException, quiet: bool) -> Summary:
@@ -124,7 +143,10 @@ def _output_names(model: Model, sources: Sequence[Source]) -> dict[Source, list[
     """Names that would collide keep their source suffix."""
     plain = {source: model.kind.output_names(source.name, False) for source in sources}
     uses = Counter(names[0].casefold() for names in plain.values())
-    named = {source: model.kind.output_names(source.name, uses[plain[source][0].casefold()] > 1) for source in sources}
+    named = {
+        source: model.kind.output_names(source.name, uses[plain[source][0].casefold()] > 1)
+        for source in sources
+    }
     for name, count in Counter(names[0] for names in named.values()).items():
         if count > 1:
             raise NewfoundError(f"two inputs would both be written as {name}; rename one")
@@ -132,18 +154,42 @@ def _output_names(model: Model, sources: Sequence[Source]) -> dict[Source, list[
 
 
 def _plan(
-    model: Model, layouts: dict[Source, Layout], names: dict[Source, list[str]], out: Path, style: Style, watch: Watch | None
+    model: Model,
+    layouts: dict[Source, Layout],
+    names: dict[Source, list[str]],
+    out: Path,
+    style: Style,
+    watch: Watch | None,
 ) -> tuple[list[Task], dict[Path, Source]]:
     state, tasks, loans = out / OUR_FOLDER, [], {}
-    for (source, layout), near in zip(layouts.items(), lenders(model.kind, list(layouts), list(layouts.values())), strict=True):
+    for (source, layout), near in zip(
+        layouts.items(), lenders(model.kind, list(layouts), list(layouts.values())), strict=True
+    ):
         context = {loan_path(model.kind, other, state): other for other in near}
-        key = digest(model.checksum, style, source.name, source.fingerprint(), [path.name for path in context])
-        tasks.append(Task(source, layout, [out / name for name in names[source]], style, state, list(context), watch, key))
+        key = digest(
+            model.checksum, style, source.name, source.fingerprint(), [path.name for path in context]
+        )
+        tasks.append(
+            Task(
+                source,
+                layout,
+                [out / name for name in names[source]],
+                style,
+                state,
+                list(context),
+                watch,
+                key,
+            )
+        )
         loans |= context
-    check_outputs((path for task in tasks for path in task.outputs), (path for source in names for path in source.paths))
+    check_outputs(
+        (path for task in tasks for path in task.outputs), (path for source in names for path in source.paths)
+    )
     for task in tasks:
         if (taken := next(filter(Path.exists, task.outputs), None)) and not task.receipt.exists():
-            raise NewfoundError(f"{taken}: exists and was not written here by newfound; move it, or choose another --out")
+            raise NewfoundError(
+                f"{taken}: exists and was not written here by newfound; move it, or choose another --out"
+            )
     return tasks, loans
 
 
@@ -159,7 +205,9 @@ def _executor(scheduler: str | None) -> Iterator[Executor | None]:
     try:
         client = Client(scheduler, timeout=15)
     except (OSError, ValueError) as error:
-        raise NewfoundError(f"{scheduler}: no Dask scheduler answers there; start one with `dask scheduler`") from error
+        raise NewfoundError(
+            f"{scheduler}: no Dask scheduler answers there; start one with `dask scheduler`"
+        ) from error
     with client:
         yield client.get_executor(pure=False)
 
@@ -200,12 +248,20 @@ def _predict(given: Model | Stored, task: Task, advance: Advance = unwatched) ->
     write_json(task.receipt, {})  # from here on the outputs are ours, and unfinished
     with ExitStack() as stack:
         paths = [stack.enter_context(atomic(path)) for path in task.outputs]
-        watcher = stack.enter_context(task.watch(model, task, stack.enter_context(atomic(task.notes)))) if task.watch else None
+        watcher = (
+            stack.enter_context(task.watch(model, task, stack.enter_context(atomic(task.notes))))
+            if task.watch
+            else None
+        )
         blocks = model.blocks(task.source, watcher, context=context, scratch=task.state, advance=advance)
         model.kind.write(task.source, counted(blocks), paths, task.style)
     total = int(counts.sum() - counts[NODATA])
     shares = {item.name: float(counts[item.code] / max(total, 1)) for item in model.classes}
-    summary: dict[str, Any] = {"count": total, "shares": shares, "unknown": float(counts[UNKNOWN] / max(total, 1))}
+    summary: dict[str, Any] = {
+        "count": total,
+        "shares": shares,
+        "unknown": float(counts[UNKNOWN] / max(total, 1)),
+    }
     stamps = [stamp(path)[1:] for path in task.outputs]
     write_json(task.receipt, {"key": task.key, "outputs": stamps, "summary": summary})
     return Summary(task.source.name, task.outputs, **summary)

@@ -30,9 +30,13 @@ class Calibration(BaseModel):
     def fit(cls, scores: "KnownScores") -> "Calibration":
         raw, labels = scores.kept()
         if not len(raw):
-            raise NewfoundError("the validation data has no labelled element of the model's classes; add some")
+            raise NewfoundError(
+                "the validation data has no labelled element of the model's classes; add some"
+            )
         shares = scores.counts / scores.counts.sum()
-        return cls.from_weights(raw, (class_weights(shares) / np.bincount(labels, minlength=len(shares)).clip(1))[labels], shares)
+        return cls.from_weights(
+            raw, (class_weights(shares) / np.bincount(labels, minlength=len(shares)).clip(1))[labels], shares
+        )
 
     @classmethod
     def from_weights(cls, raw: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> "Calibration":

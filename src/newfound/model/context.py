@@ -36,7 +36,10 @@ def adjoining(layouts: Sequence[Layout], reaches: Sequence[float]) -> list[list[
 
 
 def lenders(kind: Kind, sources: Sequence[Source], layouts: Sequence[Layout]) -> list[list[Source]]:
-    return [[sources[other] for other in near] for near in adjoining(layouts, [kind.reach(item) for item in layouts])]
+    return [
+        [sources[other] for other in near]
+        for near in adjoining(layouts, [kind.reach(item) for item in layouts])
+    ]
 
 
 def loan_path(kind: Kind, source: Source, folder: Path) -> Path:

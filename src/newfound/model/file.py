@@ -32,9 +32,18 @@ class Step(BaseModel):
     parent: str | None = None  # the checksum of the model that it started from
 
 
-def lineage_step(command: str, data: str, classes: Sequence[Class], method: str = "", parent: str | None = None) -> Step:
+def lineage_step(
+    command: str, data: str, classes: Sequence[Class], method: str = "", parent: str | None = None
+) -> Step:
     names = [item.name for item in classes]
-    return Step(command=command, data=Path(data).name, date=str(date.today()), classes=names, method=method, parent=parent)
+    return Step(
+        command=command,
+        data=Path(data).name,
+        date=str(date.today()),
+        classes=names,
+        method=method,
+        parent=parent,
+    )
 
 
 class Card(BaseModel):
@@ -71,10 +80,14 @@ def read_model(path: Path) -> tuple[Card, dict[str, Tensor]]:
             if "newfound_format" not in metadata:
                 raise NewfoundError(f"{path}: is not a newfound model; make one with `newfound train`")
             if (version := int(metadata["newfound_format"])) > FORMAT_VERSION:
-                raise NewfoundError(f"{path}: has format {version}, which is newer than this release's {FORMAT_VERSION}; upgrade newfound")
+                raise NewfoundError(
+                    f"{path}: has format {version}, which is newer than this release's {FORMAT_VERSION}; upgrade newfound"
+                )
             tensors = {name: stored.get_tensor(name).clone() for name in stored.keys()}  # noqa: SIM118
         if checksum(metadata["card"], tensors) != metadata["checksum"]:
             raise ValueError("its checksum does not match")
         return Card.model_validate(json.loads(metadata["card"])), tensors
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise NewfoundError(f"{path}: is damaged or not a model ({one_line(error)[:120]}); copy it again") from error
+        raise NewfoundError(
+            f"{path}: is damaged or not a model ({one_line(error)[:120]}); copy it again"
+        ) from error

@@ -51,13 +51,19 @@ class Model:
         card, tensors = read_model(Path(path))
 
         def under(prefix: str) -> dict[str, Tensor]:
-            return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+            return {
+                name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)
+            }
 
         with torch.random.fork_rng(devices=[]):
-            network = Network(KINDS[card.kind](card.recipe), card.settings, len(card.classes), card.taught_other, False)
+            network = Network(
+                KINDS[card.kind](card.recipe), card.settings, len(card.classes), card.taught_other, False
+            )
         network.restore(under("network."))
         samples = [
-            Samples({name: v if name == "labels" else v.float() for name, v in under(f"{part.name}.").items()})
+            Samples(
+                {name: v if name == "labels" else v.float() for name, v in under(f"{part.name}.").items()}
+            )
             for part in fields(Memory)
         ]
         model = cls(card, network, Memory(*samples), device)
@@ -71,7 +77,9 @@ class Model:
     def _tensors(self) -> dict[str, Tensor]:
         tensors = {f"network.{name}": value for name, value in self.network.state_dict().items()}
         for part, samples in vars(self.memory).items():
-            tensors |= {f"{part}.{name}": v if name == "labels" else v.half() for name, v in samples.columns.items()}
+            tensors |= {
+                f"{part}.{name}": v if name == "labels" else v.half() for name, v in samples.columns.items()
+            }
         return tensors
 
     @cached_property
@@ -82,10 +90,14 @@ class Model:
     def classes(self) -> tuple[Class, ...]:
         return self.card.classes
 
-    def predict(self, data: np.ndarray | Mapping[str, np.ndarray], false_alarms: float = DEFAULT_FALSE_ALARMS) -> Prediction:
+    def predict(
+        self, data: np.ndarray | Mapping[str, np.ndarray], false_alarms: float = DEFAULT_FALSE_ALARMS
+    ) -> Prediction:
         """Label (N, 3) points, a (height, width, bands) image, or a mapping of named arrays."""
         if not isinstance(data, np.ndarray | Mapping):
-            raise NewfoundError("model.predict takes arrays; for files, call newfound.predict(model, files, out)")
+            raise NewfoundError(
+                "model.predict takes arrays; for files, call newfound.predict(model, files, out)"
+            )
         source = from_arrays(data)
         style = Style(self.classes, threshold(false_alarms))
         shape = self.layout(source).shape
@@ -99,7 +111,9 @@ class Model:
     def layout(self, source: Source) -> Layout:
         """Where an input lies. Refuses one that this model cannot read."""
         if source.kind != self.kind.name:
-            raise NewfoundError(f"{source}: holds {source.kind}, and this model reads {self.kind.name}; train another")
+            raise NewfoundError(
+                f"{source}: holds {source.kind}, and this model reads {self.kind.name}; train another"
+            )
         return self.kind.layout(source)
 
     def run(self, scene: Scene) -> tuple[Scene, Output, Tensor]:
@@ -115,7 +129,9 @@ class Model:
         def infer(scene: Scene, placement: Placement) -> Verdict:
             scene, output, raw = self.run(scene)
             score = raw.float().cpu().numpy()
-            verdict = Verdict(output.logits.cpu().numpy(), self.card.calibration(score) if self.card.calibration else score)
+            verdict = Verdict(
+                output.logits.cpu().numpy(), self.card.calibration(score) if self.card.calibration else score
+            )
             if watcher:
                 watcher(scene, output, verdict, placement)
             return verdict

@@ -22,7 +22,9 @@ class Network(nn.Module):
         super().__init__()
         detector = DETECTORS[settings.detector]
         if kind.name not in detector.kinds:
-            raise NewfoundError(f"the {settings.detector} detector does not serve {kind.name}; choose another")
+            raise NewfoundError(
+                f"the {settings.detector} detector does not serve {kind.name}; choose another"
+            )
         options = detector.Options.parse(settings.detector_options, f"options of {settings.detector}")
         self.backbone = kind.backbone(settings, classes, fresh)
         self.other = nn.Linear(self.backbone.classifier.in_features, 1) if taught_other else None
@@ -54,8 +56,8 @@ class Network(nn.Module):
         return network.to(device)
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        """Load weights. A detector's buffers take the size that fitting gave them."""
-        for name, _ in list(self.detector.named_buffers(prefix="detector")):
-            owner, _, own_name = name.rpartition(".")
-            setattr(self.get_submodule(owner), own_name, torch.empty_like(state[name]))
+        """Load weights. A detector's take the size that fitting gave them."""
+        for name, tensor in self.detector.state_dict(prefix="detector.", keep_vars=True).items():
+            if tensor.shape != state[name].shape:
+                tensor.data = torch.empty_like(state[name])
         self.load_state_dict(state)

@@ -65,10 +65,14 @@ class PointCrops(Crops):
                     counts = np.bincount((u // _PATCH * side + v // _PATCH)[targets == target])
                     (patch,) = np.nonzero(counts)
                     corner = x * BLOCK + patch // side * _PATCH, y * BLOCK + patch % side * _PATCH
-                    found.append((target, np.column_stack([np.full(len(patch), number), *corner, counts[patch]])))
+                    found.append(
+                        (target, np.column_stack([np.full(len(patch), number), *corner, counts[patch]]))
+                    )
         return found
 
-    def batch(self, rng: np.random.Generator, targets: Sequence[int], size: int, augment: bool, rescale: bool) -> PointScene:
+    def batch(
+        self, rng: np.random.Generator, targets: Sequence[int], size: int, augment: bool, rescale: bool
+    ) -> PointScene:
         starts = [place * (size + _GAP) for place in range(len(targets))]
         tables = []
         for start, target in zip(starts, targets, strict=True):

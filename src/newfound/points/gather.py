@@ -46,7 +46,9 @@ class _GatherMax(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
         values, result = ctx.saved_tensors
         total = torch.zeros(values.shape)
-        _route(_bits(values), *ctx.lists, _bits(result), gradients[0].float().contiguous().numpy(), total.numpy())
+        _route(
+            _bits(values), *ctx.lists, _bits(result), gradients[0].float().contiguous().numpy(), total.numpy()
+        )
         return total.to(values.dtype), None, None
 
 
@@ -63,7 +65,12 @@ def _maximum(values: np.ndarray, index: np.ndarray, starts: np.ndarray, result: 
 
 @kernel
 def _route(
-    values: np.ndarray, index: np.ndarray, starts: np.ndarray, result: np.ndarray, given: np.ndarray, total: np.ndarray
+    values: np.ndarray,
+    index: np.ndarray,
+    starts: np.ndarray,
+    result: np.ndarray,
+    given: np.ndarray,
+    total: np.ndarray,
 ) -> None:
     """Pass each gradient to the first row that held the maximum."""
     left = np.empty(values.shape[1], np.float32)

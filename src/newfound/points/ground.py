@@ -131,7 +131,9 @@ def _inpaint(total: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return mean
     rows, columns = total.shape
     halves = [np.pad(grid, ((0, rows % 2), (0, columns % 2))) for grid in (total, weight)]
-    coarse = _inpaint(*(grid[::2, ::2] + grid[1::2, ::2] + grid[::2, 1::2] + grid[1::2, 1::2] for grid in halves))
+    coarse = _inpaint(
+        *(grid[::2, ::2] + grid[1::2, ::2] + grid[::2, 1::2] + grid[1::2, 1::2] for grid in halves)
+    )
     i, j = np.nonzero(~known)
     mean[i, j] = sample(coarse, (i.astype(np.float32) + 0.5) / 2, (j.astype(np.float32) + 0.5) / 2)
     return mean

@@ -116,13 +116,22 @@ class Points(Kind):
     def write(self, source: Source, blocks: Iterable[Block], paths: Sequence[Path], style: Style) -> None:
         cloud = open_cloud(source)
         if isinstance(cloud, Las):
-            write_las(cloud.header, (replace(block, payload=block.payload.raw) for block in blocks), paths[0], style)
+            write_las(
+                cloud.header, (replace(block, payload=block.payload.raw) for block in blocks), paths[0], style
+            )
             return
         assert isinstance(cloud, Columns)
         las = AsLas(cloud)
-        write_las(las.header, (replace(block, payload=las.records(block.payload)) for block in blocks), paths[0], style)
+        write_las(
+            las.header,
+            (replace(block, payload=las.records(block.payload)) for block in blocks),
+            paths[0],
+            style,
+        )
 
 
 def _is_blank(cloud: Cloud, channel: str) -> bool:
     """Whether the channel is missing or zero throughout."""
-    return not cloud.has(channel) or not any(chunk.channel(channel).any() for chunk in cloud.chunks(_TOO_FEW_TO_VARY**2))
+    return not cloud.has(channel) or not any(
+        chunk.channel(channel).any() for chunk in cloud.chunks(_TOO_FEW_TO_VARY**2)
+    )

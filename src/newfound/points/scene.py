@@ -29,7 +29,9 @@ _OWN, _AROUND = (
 
 def input_widths(channels: list[str]) -> list[int]:
     """Of `PointScene.inputs`."""
-    return [len(GEOMETRY) + len(_RELIEF) + sum(CHANNEL_WIDTHS[name] for name in channels)] + [len(GEOMETRY)] * (LEVELS - 1)
+    return [len(GEOMETRY) + len(_RELIEF) + sum(CHANNEL_WIDTHS[name] for name in channels)] + [
+        len(GEOMETRY)
+    ] * (LEVELS - 1)
 
 
 class PointScene(Scene):
@@ -45,8 +47,13 @@ class PointScene(Scene):
         self.near = torch.from_numpy(first.near)
         self.links = [torch.from_numpy(level.neighbours) for level in levels]
         self.parents = [torch.from_numpy(level.parent) for level in levels[1:]]
-        self.children = [[torch.from_numpy(level.members), torch.from_numpy(level.starts)] for level in levels[1:]]
-        self.inputs = [self._first_inputs(first, table), *(torch.from_numpy(level.geometry) for level in levels[1:])]
+        self.children = [
+            [torch.from_numpy(level.members), torch.from_numpy(level.starts)] for level in levels[1:]
+        ]
+        self.inputs = [
+            self._first_inputs(first, table),
+            *(torch.from_numpy(level.geometry) for level in levels[1:]),
+        ]
         self.valid = torch.ones(len(first.table), dtype=torch.bool)
         # One member's label stands for a voxel, which on average teaches each class by its share.
         picks = first.starts[:-1] + np.arange(len(self), dtype=np.int32) % np.diff(first.starts)
@@ -55,7 +62,11 @@ class PointScene(Scene):
         self.parts = [slice(start, end) for start, end in zip(ends, ends[1:], strict=False) if end > start]
 
     def _first_inputs(self, level: Level, points: np.ndarray) -> Tensor:
-        floors = ground.erosion(level.bottom, 1), ground.opening(level.bottom, 2), ground.opening(level.bottom, 6)
+        floors = (
+            ground.erosion(level.bottom, 1),
+            ground.opening(level.bottom, 2),
+            ground.opening(level.bottom, 6),
+        )
         relief = _relief(level.table, np.stack(floors), points, level.members, level.starts)
         parts = [torch.from_numpy(level.geometry), torch.from_numpy(relief)]
         for name, columns in self.columns.items():

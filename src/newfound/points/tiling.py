@@ -34,7 +34,9 @@ def predict_cloud(job: Job, recipe: PointRecipe) -> Iterator[Block]:
         if isinstance(cloud, Las):
             records = stack.enter_context(closing(Spill(cloud.header.point_format.dtype(), job.scratch)))
         unlabelled = ((chunk, None) for chunk in cloud.chunks())
-        for chunk, targets in labelled_chunks(cloud, job.source, job.labelling) if job.labelling else unlabelled:
+        for chunk, targets in (
+            labelled_chunks(cloud, job.source, job.labelling) if job.labelling else unlabelled
+        ):
             store.add(chunk, targets, job.labelling)
             if records and chunk.raw is not None:
                 records.append(chunk.raw)

@@ -33,10 +33,14 @@ class Labels:
         self.readers: list[Reader]
         if isinstance(given, np.ndarray):
             if given.shape != raster.shape:
-                raise NewfoundError(f"{source}: is {raster.shape} but its labels are {given.shape}; make them equal")
+                raise NewfoundError(
+                    f"{source}: is {raster.shape} but its labels are {given.shape}; make them equal"
+                )
             self.readers = [lambda window, shape: labelling.from_codes(given[nearest(window, shape)])]
         elif not given:
-            raise NewfoundError(f"{source}: has no labels; add `labels = \"...\"` to its entry in the dataset file")
+            raise NewfoundError(
+                f'{source}: has no labels; add `labels = "..."` to its entry in the dataset file'
+            )
         else:
             self.readers = [self._open(path, source.attribute, stack) for path in given]
 
@@ -65,7 +69,9 @@ class Labels:
             palette = _pack(np.array(list(dataset.colormap(1).values())).T)
         return partial(self._read_mask, path, align(dataset, self.raster, stack, Resampling.nearest), palette)
 
-    def _read_mask(self, path: Path, dataset: Any, palette: np.ndarray | None, window: Window, shape: Shape) -> np.ndarray:
+    def _read_mask(
+        self, path: Path, dataset: Any, palette: np.ndarray | None, window: Window, shape: Shape
+    ) -> np.ndarray:
         with reading(path, "a label raster"):
             stored = dataset.read(window=window, out_shape=shape)
         outside = np.isnan(stored[0]) if stored.dtype.kind == "f" else np.zeros(shape, bool)
@@ -80,7 +86,9 @@ class Labels:
             len(stored) < 3 and palette is None and any(item.codes for item in classes)
         ):
             if not grey:
-                raise NewfoundError(f'{path}: is a colour mask; give each class its colour, as in water = "#0000FF"')
+                raise NewfoundError(
+                    f'{path}: is a colour mask; give each class its colour, as in water = "#0000FF"'
+                )
             targets = self.labelling.from_codes(stored[0])
         else:
             colours = _pack(stored[[0, 0, 0]] if len(stored) < 3 else stored)
@@ -88,7 +96,9 @@ class Labels:
             targets = self.labelling.from_colours(colours)
             stray = colours[(targets == self.labelling.unlisted) & ~outside]
             stray = stray[~np.isin(stray, [int(rgb[1:], 16) for item in classes for rgb in item.colours])]
-            self.unmatched.update(dict(zip(*(part.tolist() for part in np.unique(stray, return_counts=True)), strict=True)))
+            self.unmatched.update(
+                dict(zip(*(part.tolist() for part in np.unique(stray, return_counts=True)), strict=True))
+            )
         if dataset.nodata is not None and len(stored) == 1:
             outside |= (stored[0] == dataset.nodata) & (targets == self.labelling.unlisted)
         targets[outside] = UNLABELLED
@@ -111,11 +121,15 @@ class _Polygons:
         with reading(path, "a vector file"):
             layers = [name for name, geometry in pyogrio.list_layers(path) if geometry]
             if len(layers) != 1:
-                raise NewfoundError(f"{path}: has {len(layers)} layers; export the one with the labels by itself")
+                raise NewfoundError(
+                    f"{path}: has {len(layers)} layers; export the one with the labels by itself"
+                )
             about = pyogrio.read_info(path, layer=layers[0])
             field = _label_field(path, attribute, about["fields"].tolist())
             moved = about["crs"] and raster.crs
-            bounds = transform_bounds(raster.crs, about["crs"], *raster.bounds()) if moved else raster.bounds()
+            bounds = (
+                transform_bounds(raster.crs, about["crs"], *raster.bounds()) if moved else raster.bounds()
+            )
             _, _, shapes, (values,) = pyogrio.raw.read(path, layer=layers[0], columns=[field], bbox=bounds)
             polygons = shapely.from_wkb(shapes)
             if moved and len(polygons):
@@ -134,14 +148,20 @@ class _Polygons:
         if len(hits):
             grid = self.raster.transform @ Affine.translation(window.col_off, window.row_off)
             grid = grid @ Affine.scale(window.width / shape[1], window.height / shape[0])
-            rasterize(zip(self.tree.geometries[hits], self.targets[hits].tolist(), strict=True), out=targets, transform=grid)
+            rasterize(
+                zip(self.tree.geometries[hits], self.targets[hits].tolist(), strict=True),
+                out=targets,
+                transform=grid,
+            )
         return targets
 
 
 def _label_field(path: Path, attribute: str | None, fields: list[str]) -> str:
     if attribute is None:
         if len(fields) != 1:
-            raise NewfoundError(f'{path}: add `attribute = "..."` to name the class field, one of: {", ".join(fields)}')
+            raise NewfoundError(
+                f'{path}: add `attribute = "..."` to name the class field, one of: {", ".join(fields)}'
+            )
         return fields[0]
     matches = [field for field in fields if field.casefold() == attribute.casefold()]
     if not matches:

@@ -14,7 +14,11 @@ def paint(rng: np.random.Generator, bands: int, size: int) -> Tensor:
         width, stretch = np.exp(rng.uniform(1.3, 4)), np.exp(rng.uniform(0, 3.5) * (rng.random() < 0.5))
         y, x = torch.meshgrid(torch.arange(size), torch.arange(size), indexing="ij")
         for _ in range(int(min(120, rng.uniform(0.2, 1.5) * size**2 / width**2 / stretch + 2))):
-            (row, column), angle, half = rng.uniform(0, size, 2), rng.uniform(0, np.pi), width * rng.lognormal(-0.7, 0.4)
+            (row, column), angle, half = (
+                rng.uniform(0, size, 2),
+                rng.uniform(0, np.pi),
+                width * rng.lognormal(-0.7, 0.4),
+            )
             along = (x - column) * np.cos(angle) + (y - row) * np.sin(angle)
             across = (y - row) * np.cos(angle) - (x - column) * np.sin(angle)
             colour = palette[rng.integers(len(palette))] * rng.lognormal(0, 0.1)
@@ -23,7 +27,9 @@ def paint(rng: np.random.Generator, bands: int, size: int) -> Tensor:
     slope, clouds = rng.uniform(-0.3, 1), torch.zeros(bands, size, size)
     for grain in (1, 2, 4, 8, 16, 32):
         shape = size // grain, size // grain
-        noise = torch.from_numpy(rng.standard_normal(shape) + 0.15 * rng.standard_normal((1, bands, *shape))).float()
+        noise = torch.from_numpy(
+            rng.standard_normal(shape) + 0.15 * rng.standard_normal((1, bands, *shape))
+        ).float()
         clouds += interpolate(noise, size, mode="bilinear")[0] * grain**slope
     return (image + clouds / clouds.std() * np.exp(rng.uniform(-6, -1.7))).clamp(0, 1)
 

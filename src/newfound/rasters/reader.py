@@ -63,8 +63,13 @@ class Raster:
         return math.hypot(t.b * east, t.e * north), math.hypot(t.a * east, t.d * north)
 
     def bounds(self, window: Window | None = None) -> tuple[float, float, float, float]:
-        (top, bottom), (left, right) = window.toranges() if window else ((0, self.shape[0]), (0, self.shape[1]))
-        x, y = zip(*(self.transform @ (column, row) for column in (left, right) for row in (top, bottom)), strict=True)
+        (top, bottom), (left, right) = (
+            window.toranges() if window else ((0, self.shape[0]), (0, self.shape[1]))
+        )
+        x, y = zip(
+            *(self.transform @ (column, row) for column in (left, right) for row in (top, bottom)),
+            strict=True,
+        )
         return min(x), min(y), max(x), max(y)
 
 
@@ -87,7 +92,9 @@ def nearest(window: Window, shape: tuple[int, int] | None) -> Any:
     if shape is None or shape == (window.height, window.width):
         return window.toslices()
     spans = zip(window.toranges(), shape, strict=True)
-    return np.ix_(*((low + (np.arange(size) + 0.5) * (high - low) / size).astype(int) for (low, high), size in spans))
+    return np.ix_(
+        *((low + (np.arange(size) + 0.5) * (high - low) / size).astype(int) for (low, high), size in spans)
+    )
 
 
 class _Layer:
@@ -96,7 +103,9 @@ class _Layer:
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
         kinds = dataset.colorinterp
-        self.alpha = next((i for i in dataset.indexes if kinds[i - 1] == ColorInterp.alpha and self._masks(i)), None)
+        self.alpha = next(
+            (i for i in dataset.indexes if kinds[i - 1] == ColorInterp.alpha and self._masks(i)), None
+        )
         self.indexes = [i for i in dataset.indexes if i != self.alpha]
         if all(kind in kinds for kind in _RGB):
             self.indexes.sort(key=lambda i: _RGB.index(kinds[i - 1]) if kinds[i - 1] in _RGB else len(_RGB))
@@ -110,7 +119,9 @@ class _Layer:
         )
         self.is_scaled = bool((self.scales != 1).any() or self.offsets.any())
         self.flags = dataset.mask_flag_enums[0]
-        self.is_full = self.flags == [MaskFlags.all_valid] and not self.alpha and "float" not in dataset.dtypes[0]
+        self.is_full = (
+            self.flags == [MaskFlags.all_valid] and not self.alpha and "float" not in dataset.dtypes[0]
+        )
 
     def _masks(self, index: int) -> bool:
         """Whether a band tagged as alpha is one: near-infrared is often tagged so, and is seldom at its maximum."""
@@ -134,7 +145,11 @@ class _Layer:
             # A real pixel may be black or white in one band, but no band of it holds -9999.
             ordinary = stored.dtype.kind in "iu" and dataset.nodata in (0, 255)
             valid &= ~(missing.all(axis=0) if ordinary else missing.any(axis=0))
-        values = stored.astype(np.float32) if self.palette is None else self.palette.take(stored[0], 1, mode="clip")
+        values = (
+            stored.astype(np.float32)
+            if self.palette is None
+            else self.palette.take(stored[0], 1, mode="clip")
+        )
         if self.is_scaled:
             values = values * self.scales + self.offsets
         if stored.dtype.kind == "f":
@@ -157,7 +172,9 @@ class _Files(Raster):
         if self.has_height and self.layers[-1].bands != 1:
             raise NewfoundError(f"{source.height}: has {self.layers[-1].bands} bands; a height file has one")
         datasets = zip(source.files, self.layers, strict=False)
-        self.is_bytes = all(_stored_type(layer.dataset) == "uint8" and not layer.is_scaled for _, layer in datasets)
+        self.is_bytes = all(
+            _stored_type(layer.dataset) == "uint8" and not layer.is_scaled for _, layer in datasets
+        )
 
     def read(self, window: Window, shape: tuple[int, int] | None = None) -> tuple[np.ndarray, np.ndarray]:
         with self._lock, reading(self.name, "a raster"), gdal_settings():

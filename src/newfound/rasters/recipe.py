@@ -45,7 +45,9 @@ class View:
     def __init__(self, raster: Raster, recipe: RasterRecipe, labels: Labels | None = None) -> None:
         if raster.bands != recipe.bands:
             height = ", the last a height: give it through a dataset file" if recipe.has_height else ""
-            raise NewfoundError(f"{raster.name}: has {raster.bands} bands, and the model needs {recipe.bands}{height}")
+            raise NewfoundError(
+                f"{raster.name}: has {raster.bands} bands, and the model needs {recipe.bands}{height}"
+            )
         self.raster, self.recipe, self.labels = raster, recipe, labels
         zooms = [1.0, 1.0]
         if recipe.pixel_size and raster.pixel_size:
@@ -60,7 +62,10 @@ class View:
             for size, zoom in zip(raster.shape, zooms, strict=True)
         )
         self.shape = rows, columns
-        self.stretch = raster.shape[0] / rows, raster.shape[1] / columns  # the raster's pixels in one of the view's
+        self.stretch = (
+            raster.shape[0] / rows,
+            raster.shape[1] / columns,
+        )  # the raster's pixels in one of the view's
         self._low = torch.tensor(recipe.low)[:, None, None]
         self._gain = 1 / (torch.tensor(recipe.high)[:, None, None] - self._low)
 
@@ -89,7 +94,9 @@ class View:
 @contextmanager
 def open_view(source: Source, recipe: RasterRecipe, labelling: Labelling | None = None) -> Iterator[View]:
     with open_raster(source) as raster, ExitStack() as stack:
-        yield View(raster, recipe, stack.enter_context(open_labels(source, raster, labelling)) if labelling else None)
+        yield View(
+            raster, recipe, stack.enter_context(open_labels(source, raster, labelling)) if labelling else None
+        )
 
 
 def sample_pixels(raster: Raster, labels: Labels | None = None) -> np.ndarray:
@@ -114,7 +121,7 @@ def check_range(raster: Raster, recipe: RasterRecipe) -> None:
     for band, low, high in zip(recipe.used, recipe.low, recipe.high, strict=True) if pixels.size else ():
         middle, top = np.percentile(pixels[band], (50, 100))
         is_height = recipe.has_height and band == recipe.bands - 1
-        dim = not is_height and 0 < top and (top <= 1 and high > 100 or raster.is_bytes and high > _FAR * 255)
+        dim = not is_height and top > 0 and (top <= 1 and high > 100 or raster.is_bytes and high > _FAR * 255)
         if dim or abs(middle - (low + high) / 2) > _FAR / 2 * (high - low):
             raise NewfoundError(
                 f"{raster.name}: band {band + 1} runs from {pixels[band].min():.4g} to {top:.4g}, and ran from "
@@ -139,14 +146,21 @@ def choose_recipe(sources: Sequence[Source], labelling: Labelling, inputs: Input
                     samples.append(sample_pixels(raster, labels))
     bands, has_height, is_bytes = facts[0]
     pixels = np.concatenate(samples, axis=1)
-    varied = [np.ptp(sample, axis=1) > 0 for sample in samples if sample.size and np.ptp(sample, axis=1).any()]
+    varied = [
+        np.ptp(sample, axis=1) > 0 for sample in samples if sample.size and np.ptp(sample, axis=1).any()
+    ]
     if not varied:
-        raise NewfoundError(f"{sources[0]}: the training rasters are empty or of one colour; check them and --hide")
+        raise NewfoundError(
+            f"{sources[0]}: the training rasters are empty or of one colour; check them and --hide"
+        )
     used = np.all(varied, axis=0)
     if has_height:  # a tile may well be flat
         used[-1] = np.any(varied, axis=0)[-1]
     low, high = np.percentile(pixels, (0.1, 99.9), axis=1)
-    low, high = np.minimum(low, 0), np.where(high > np.maximum(low, 0), high, np.maximum(pixels.max(axis=1), low + 1))
+    low, high = (
+        np.minimum(low, 0),
+        np.where(high > np.maximum(low, 0), high, np.maximum(pixels.max(axis=1), low + 1)),
+    )
     if is_bytes:
         low[: bands - has_height], high[: bands - has_height] = 0, 255
     known = [float(np.sqrt(size[0] * size[1])) for size in sizes if size]

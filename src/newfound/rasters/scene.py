@@ -41,7 +41,9 @@ def lift(coarse: tuple[int, ...], fine: tuple[int, ...], values: Tensor) -> Tens
 
 def as_rgb(bands: Tensor) -> np.ndarray:
     """(..., 3) bytes from (..., bands) scaled values."""
-    return (bands[..., [0, 1, 2] if bands.shape[-1] >= 3 else [0, 0, 0]].clamp(0, 1) * 255).byte().cpu().numpy()
+    return (
+        (bands[..., [0, 1, 2] if bands.shape[-1] >= 3 else [0, 0, 0]].clamp(0, 1) * 255).byte().cpu().numpy()
+    )
 
 
 class RasterScene(Scene):
@@ -49,7 +51,10 @@ class RasterScene(Scene):
         """The image is (crops, bands, rows, columns), from about 0 to 1, and zero on nodata."""
         if any(margin := (0, -image.shape[3] % MULTIPLE, 0, -image.shape[2] % MULTIPLE)):
             # Repeating the edge keeps the network from seeing a border that the ground does not have.
-            image, seen = pad(image, margin, "replicate"), pad(valid[:, None].byte(), margin, "replicate")[:, 0] > 0
+            image, seen = (
+                pad(image, margin, "replicate"),
+                pad(valid[:, None].byte(), margin, "replicate")[:, 0] > 0,
+            )
             valid = pad(valid, margin)
             targets = None if targets is None else pad(targets, margin, value=UNLABELLED)
         else:
@@ -59,7 +64,11 @@ class RasterScene(Scene):
         self.cell = cell
         self.shape = image.shape[2] // cell, image.shape[3] // cell
         self.patch_shape = image.shape[2] // PATCH, image.shape[3] // PATCH
-        self.valid = valid[:, ::cell, ::cell].flatten() if valid.all() else flat(avg_pool2d(valid[:, None].float(), cell))[:, 0] > 0
+        self.valid = (
+            valid[:, ::cell, ::cell].flatten()
+            if valid.all()
+            else flat(avg_pool2d(valid[:, None].float(), cell))[:, 0] > 0
+        )
         self.targets = targets  # per pixel
         if targets is not None:
             self.labels = targets[:, cell // 2 :: cell, cell // 2 :: cell].flatten().long()
@@ -73,11 +82,15 @@ class RasterScene(Scene):
 
     def relabelled(self, labels: Tensor) -> Self:
         changed = super().relabelled(labels)
-        changed.targets = labels.view(-1, *self.shape).repeat_interleave(self.cell, 1).repeat_interleave(self.cell, 2)
+        changed.targets = (
+            labels.view(-1, *self.shape).repeat_interleave(self.cell, 1).repeat_interleave(self.cell, 2)
+        )
         return changed
 
     def spread(self, values: Tensor) -> Tensor:
-        weight = flat(avg_pool2d(self.valid.view(-1, 1, *self.shape).float(), PATCH // self.cell)).square() + 1e-6
+        weight = (
+            flat(avg_pool2d(self.valid.view(-1, 1, *self.shape).float(), PATCH // self.cell)).square() + 1e-6
+        )
         both = lift(self.patch_shape, self.shape, torch.cat([values * weight, weight], 1))
         return both[:, :-1] / both[:, -1:]
 
@@ -92,9 +105,15 @@ class RasterScene(Scene):
 
     def neighbours(self) -> np.ndarray:
         own = np.arange(len(self), dtype=np.int32).reshape(-1, *self.shape)
-        usable = np.pad(np.where(self.valid.cpu().numpy().reshape(own.shape), own, -1), ((0, 0), (2, 2), (2, 2)), constant_values=-1)
+        usable = np.pad(
+            np.where(self.valid.cpu().numpy().reshape(own.shape), own, -1),
+            ((0, 0), (2, 2), (2, 2)),
+            constant_values=-1,
+        )
         rows, columns = self.shape
-        found = np.stack([usable[:, 2 + i : 2 + i + rows, 2 + j : 2 + j + columns] for i, j in _OFFSETS], axis=-1)
+        found = np.stack(
+            [usable[:, 2 + i : 2 + i + rows, 2 + j : 2 + j + columns] for i, j in _OFFSETS], axis=-1
+        )
         return np.where(found < 0, own[..., None], found).reshape(len(self), -1)
 
     def smooth(self, values: Tensor, rounds: int = 1) -> Tensor:

@@ -21,7 +21,10 @@ def write_datasets(out: Path, size: float = 132) -> tuple[Path, Path]:
         write_orthophoto(town, imagery / name, corner, number)
     for folder, entry, left_out in ((lidar, _LIDAR, "road"), (imagery, _IMAGERY, None)):
         classes = "".join(f"{name} = {code}\n" for name, code in CLASSES.items() if name != left_out)
-        for file, splits in (("dataset", {"train": "train", "val": "val", "test": "test"}), ("tanks", {"train": "industrial"})):
+        for file, splits in (
+            ("dataset", {"train": "train", "val": "val", "test": "test"}),
+            ("tanks", {"train": "industrial"}),
+        ):
             entries = "".join(f"\n[[{split}]]\n{entry.format(name)}\n" for split, name in splits.items())
             write_text(folder / f"{file}.toml", f"[classes]\n{classes}{entries}")
     return lidar, imagery

@@ -11,7 +11,10 @@ from newfound.model.calibration import DEFAULT_FALSE_ALARMS
 from newfound.town.datasets import NEW_CLASS, write_datasets
 
 _STEPS = 200
-_FROM_SCRATCH = {"weights": "none", "training": {"crop": 128, "learning_rate": 0.01}}  # so nothing is downloaded
+_FROM_SCRATCH = {
+    "weights": "none",
+    "training": {"crop": 128, "learning_rate": 0.01},
+}  # so nothing is downloaded
 
 
 def run_demo(out: Path, steps: int | None, device: str | None) -> Path:
@@ -26,10 +29,16 @@ def run_demo(out: Path, steps: int | None, device: str | None) -> Path:
     for title, folder, config in (("Lidar", lidar, None), ("Orthophoto", imagery, _FROM_SCRATCH)):
         say(f"\n{title}")
         dataset = newfound.Dataset.open(folder / "dataset.toml")
-        model = newfound.train(dataset, folder / "town.safetensors", steps=steps or _STEPS, config=config, device=device)
-        sections[f"{title}: storage tanks were never seen"] = evaluate(model, dataset, "test", DEFAULT_FALSE_ALARMS, 1)
+        model = newfound.train(
+            dataset, folder / "town.safetensors", steps=steps or _STEPS, config=config, device=device
+        )
+        sections[f"{title}: storage tanks were never seen"] = evaluate(
+            model, dataset, "test", DEFAULT_FALSE_ALARMS, 1
+        )
         newfound.discover(model, folder / "dataset.toml", folder / "findings")
         learned, _ = newfound.learn(model, folder / "tanks.toml", folder / "tanks.safetensors", add=NEW_CLASS)
-        sections[f"{title}: after learning them"] = evaluate(learned, dataset, "test", DEFAULT_FALSE_ALARMS, 1)
+        sections[f"{title}: after learning them"] = evaluate(
+            learned, dataset, "test", DEFAULT_FALSE_ALARMS, 1
+        )
     write_report(out / "report.html", "newfound on a generated town", sections)
     return out / "report.html"

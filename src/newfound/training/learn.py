@@ -60,14 +60,25 @@ def dataset_lesson(model: Model, dataset: Dataset, add: Sequence[str]) -> Lesson
     taken, numbered = {known.code: known.name for known in model.classes}, []
     for item in new:
         if item.code in taken and item.codes:
-            raise NewfoundError(f"'{item.name}' has code {item.code}, which the model writes for '{taken[item.code]}'; give it another")
+            raise NewfoundError(
+                f"'{item.name}' has code {item.code}, which the model writes for '{taken[item.code]}'; give it another"
+            )
         code = item.code if item.code not in taken else min(set(range(1, 254)) - taken.keys())
         taken[code] = item.name
         numbered.append(item.model_copy(update={"code": code}))
-    targets = tuple(len(model.classes) + new.index(item) if item in new else UNLABELLED for item in dataset.classes)
+    targets = tuple(
+        len(model.classes) + new.index(item) if item in new else UNLABELLED for item in dataset.classes
+    )
     sources = dataset.split("train", "val")
     validation = dataset.splits.get("val", ()) if "train" in dataset.splits else ()
-    return Lesson(dataset.name, tuple(numbered), Labelling(dataset.classes, targets), sources, validation, dataset.exhaustive)
+    return Lesson(
+        dataset.name,
+        tuple(numbered),
+        Labelling(dataset.classes, targets),
+        sources,
+        validation,
+        dataset.exhaustive,
+    )
 
 
 def learn_lesson(model: Model, lesson: Lesson, options: Options, work: Path) -> tuple[Model, dict[str, Any]]:
@@ -75,10 +86,14 @@ def learn_lesson(model: Model, lesson: Lesson, options: Options, work: Path) -> 
     for source in (*lesson.sources, *lesson.validation):
         model.layout(source)
     with ExitStack() as stack:
-        crops = checks = stack.enter_context(closing(model.kind.crops(lesson.sources, lesson.labelling, work)))
+        crops = checks = stack.enter_context(
+            closing(model.kind.crops(lesson.sources, lesson.labelling, work))
+        )
         for label, item in enumerate(lesson.classes, len(model.classes)):
             if label not in crops.counts:
-                raise NewfoundError(f"{lesson.name}: nothing in its training data is labelled '{item.name}'; label some")
+                raise NewfoundError(
+                    f"{lesson.name}: nothing in its training data is labelled '{item.name}'; label some"
+                )
         taught = sorted(label for label in crops.counts if label >= 0)
         if lesson.validation:
             aside = stack.enter_context(closing(model.kind.crops(lesson.validation, lesson.labelling, work)))
@@ -87,17 +102,25 @@ def learn_lesson(model: Model, lesson: Lesson, options: Options, work: Path) -> 
 
         torch.manual_seed(options.seed)
         classes = (*model.classes, *lesson.classes)
-        memory = carry_memory(model, student.for_prediction(model.device), crops, checks, taught, options.seed)
+        memory = carry_memory(
+            model, student.for_prediction(model.device), crops, checks, taught, options.seed
+        )
         student.detector.fit(memory)
         step = lineage_step("learn", lesson.name, lesson.classes, options.learner, model.checksum)
-        card = model.card.model_copy(update={"classes": classes, "calibration": None, "lineage": [*model.card.lineage, step]})
+        card = model.card.model_copy(
+            update={"classes": classes, "calibration": None, "lineage": [*model.card.lineage, step]}
+        )
         learned = Model(card, student, memory, model.device_name)
         comparison = Comparison(model, learned, checks, taught)
-    figures = comparison.figures() | {"measured_on": "its training data" if checks is crops else "validation data"}
+    figures = comparison.figures() | {
+        "measured_on": "its training data" if checks is crops else "validation data"
+    }
     return learned.with_card(calibration=comparison.calibration()), figures
 
 
-def _train(model: Model, lesson: Lesson, options: Options, crops: Crops, taught: list[int], work: Path) -> Network:
+def _train(
+    model: Model, lesson: Lesson, options: Options, crops: Crops, taught: list[int], work: Path
+) -> Network:
     settings, old = model.card.settings, len(model.classes)
     size = settings.training.batch or model.kind.default_batch
     torch.manual_seed(options.seed)
@@ -110,7 +133,9 @@ def _train(model: Model, lesson: Lesson, options: Options, crops: Crops, taught:
             crops.counts,
             lesson.complete,
             model.memory.train,
-            lambda labels: collect(model.ready, balanced(crops, 2, None, labels), labels, SAMPLES, options.seed),
+            lambda labels: collect(
+                model.ready, balanced(crops, 2, None, labels), labels, SAMPLES, options.seed
+            ),
         )
     )
     detector = student.detector
@@ -122,11 +147,15 @@ def _train(model: Model, lesson: Lesson, options: Options, crops: Crops, taught:
         total = learner.loss(scene, output, teacher)
         if detector.tuning_share:
             agreed = scene.valid & (scene.labels == UNLABELLED) & (output.logits.argmax(1) < old)
-            total = total + detector.upkeep(scene.relabelled(teacher.logits.argmax(1).where(agreed, scene.labels)), output)
+            total = total + detector.upkeep(
+                scene.relabelled(teacher.logits.argmax(1).where(agreed, scene.labels)), output
+            )
         return total
 
     elsewhere = [UNLABELLED] * len(taught) if UNLABELLED in crops.counts else []
-    steps = options.steps or min(max(round(_STEP_SHARE * (settings.steps or 0)), min(_FEWEST_STEPS, settings.steps or 1)), _MOST_STEPS)
+    steps = options.steps or min(
+        max(round(_STEP_SHARE * (settings.steps or 0)), min(_FEWEST_STEPS, settings.steps or 1)), _MOST_STEPS
+    )
     phase = Phase(
         "Learning",
         steps,
@@ -137,7 +166,9 @@ def _train(model: Model, lesson: Lesson, options: Options, crops: Crops, taught:
         options.seed,
         keep_statistics=True,
     )
-    key = digest(model.checksum, [source.fingerprint() for source in lesson.sources], lesson.labelling, options)
+    key = digest(
+        model.checksum, [source.fingerprint() for source in lesson.sources], lesson.labelling, options
+    )
     training = settings.training.model_copy(update={"weight_decay": 0.0, "devices": 1, "nodes": 1})
     run_phase(student, phase, training, model.device, work / key)
     return student
@@ -147,8 +178,8 @@ def _widened(model: Model, added: int) -> Network:
     """A copy with more classes. Whatever grew keeps the old values in its first rows or columns."""
     card = model.card
     student = Network(model.kind, card.settings, len(card.classes) + added, card.taught_other, fresh=False)
-    fresh, fitted = student.state_dict(), dict(student.detector.named_buffers(prefix="detector"))
+    fresh = student.state_dict()
     for name, values in model.network.state_dict().items():
-        if fresh[name].shape == values.shape or name not in fitted:
+        if student.detector.tuning_share or not name.startswith("detector."):  # the others are fitted anew
             fresh[name][tuple(map(slice, values.shape))] = values
     return student

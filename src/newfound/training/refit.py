@@ -20,14 +20,19 @@ _COMPARED_PER_CROP = 6000
 _OLD_SCORE_BINS = np.array([*np.arange(0, 1, 0.2), *np.arange(1, 2.5, 0.1), 2.5, 3])
 
 
-def carry_memory(old: Model, student: Network, crops: Crops, checks: Crops, taught: list[int], seed: int) -> Memory:
+def carry_memory(
+    old: Model, student: Network, crops: Crops, checks: Crops, taught: list[int], seed: int
+) -> Memory:
     """The remembered samples as the student would see them, with samples of the new labels added.
 
     Descriptors and frozen features do not move. The rest is carried over by a linear map, fitted on elements of
     the new data that both networks have seen.
     """
     rest = [UNLABELLED] if UNLABELLED in crops.counts else taught
-    before, after = (collect(network, balanced(crops, 1, None, rest), rest, 4 * SAMPLES, seed) for network in (old.ready, student))
+    before, after = (
+        collect(network, balanced(crops, 1, None, rest), rest, 4 * SAMPLES, seed)
+        for network in (old.ready, student)
+    )
 
     def moving(samples: Samples) -> Tensor:
         return torch.cat([samples["features"], samples["logits"], torch.ones(len(samples), 1)], 1).double()
@@ -39,7 +44,10 @@ def carry_memory(old: Model, student: Network, crops: Crops, checks: Crops, taug
     def carried(samples: Samples) -> Samples:
         columns = dict(samples.columns)
         for name in {"features", "logits", "other"} & columns.keys():
-            start, own = (torch.nn.functional.pad(part[name], (0, after[name].shape[1] - part[name].shape[1])) for part in (before, samples))
+            start, own = (
+                torch.nn.functional.pad(part[name], (0, after[name].shape[1] - part[name].shape[1]))
+                for part in (before, samples)
+            )
             columns[name] = own + (moving(samples) @ (solver @ (after[name] - start).double())).float()
         return Samples(columns)
 
@@ -107,5 +115,7 @@ class Comparison:
         for label, item in enumerate(self.old.classes):
             now = self.after[(self.before == label) & (self.labels == UNLABELLED)]
             changes = {"to_old": (now != label) & (now < known), "to_new": now >= known}
-            moved[item.name] = {name: float(changed.mean()) if len(now) else None for name, changed in changes.items()}
+            moved[item.name] = {
+                name: float(changed.mean()) if len(now) else None for name, changed in changes.items()
+            }
         return {"learned": learned, "moved": moved}

@@ -17,12 +17,21 @@ SAMPLES = 2000  # of each class, kept in the model
 _SAMPLED_BATCHES = 40
 
 
-def balanced(crops: Crops, count: int, size: int | None = None, targets: Sequence[int] = (), augment: bool = True, rescale: bool = False) -> Draw:
+def balanced(
+    crops: Crops,
+    count: int,
+    size: int | None = None,
+    targets: Sequence[int] = (),
+    augment: bool = True,
+    rescale: bool = False,
+) -> Draw:
     """Batches whose crops are centred on each of the targets, or of the classes, equally often."""
     targets = targets or sorted(target for target in crops.counts if target >= 0 or target == OTHER)
 
     def draw(rng: np.random.Generator) -> Scene:
-        return crops.batch(rng, np.resize(rng.permutation(targets), count).tolist(), size or crops.size, augment, rescale)
+        return crops.batch(
+            rng, np.resize(rng.permutation(targets), count).tolist(), size or crops.size, augment, rescale
+        )
 
     return draw
 
@@ -35,9 +44,14 @@ def collect(network: Network, draw: Draw, wanted: Sequence[int], count: int, see
         rng = np.random.default_rng([seed, number, 1])
         scene = draw(rng)
         labels = scene.labels.numpy()
-        chosen = [rng.permutation(np.flatnonzero(labels == label))[: 3 * count // _SAMPLED_BATCHES + 1] for label in wanted]
+        chosen = [
+            rng.permutation(np.flatnonzero(labels == label))[: 3 * count // _SAMPLED_BATCHES + 1]
+            for label in wanted
+        ]
         with torch.no_grad():
             scene = scene.to(device)
-            return Samples.take(scene, network(scene), torch.from_numpy(np.concatenate(chosen)).to(device)).cpu()
+            return Samples.take(
+                scene, network(scene), torch.from_numpy(np.concatenate(chosen)).to(device)
+            ).cpu()
 
     return Samples.join(list(in_threads(sample, range(_SAMPLED_BATCHES)))).at_most(count)

@@ -48,25 +48,36 @@ class Course:
         hidden_as = REMOVED if settings.hidden_as == "removed" else unlisted
 
         def labelling(known: Sequence[Class]) -> Labelling:
-            targets = [known.index(c) if c in known else hidden_as if c in hidden else unlisted for c in dataset.classes]
+            targets = [
+                known.index(c) if c in known else hidden_as if c in hidden else unlisted
+                for c in dataset.classes
+            ]
             return Labelling(dataset.classes, tuple(targets), unlisted, "train" if aside else "all")
 
         candidates = [item for item in dataset.classes if item not in hidden]
         self.classes = _with_labels(kind, sources, labelling(candidates), candidates, dataset)
         self.labelling = replace(labelling(self.classes), part="val" if aside else "all")
-        self.kind: Kind = kind.survey(list(dict.fromkeys([*sources, *self.validation])), labelling(self.classes), settings)
+        self.kind: Kind = kind.survey(
+            list(dict.fromkeys([*sources, *self.validation])), labelling(self.classes), settings
+        )
         say(f"Classes: {', '.join(item.name for item in self.classes)}")
         say(f"Inputs: {self.kind.recipe}")
         if aside:
             say("There is no [[val]], so one spatial block in five is set aside to set the threshold.")
-        Network(self.kind, self._resolved(settings), len(self.classes), False, False)  # refuse bad names early
+        Network(
+            self.kind, self._resolved(settings), len(self.classes), False, False
+        )  # refuse bad names early
         work.mkdir(parents=True, exist_ok=True)
         prepare = partial(self.kind.crops, scratch=work)
         self.crops: Crops = stack.enter_context(closing(prepare(sources, labelling(self.classes))))
         self.val_crops: Crops = stack.enter_context(closing(prepare(self.validation, self.labelling)))
         if not any(target >= 0 for target in self.val_crops.counts):
-            raise NewfoundError(f"{dataset.name}: its validation data has no labels of the trained classes; add some")
-        self.key = digest([s.fingerprint() for s in sources], labelling(self.classes), self.kind.recipe.model_dump())
+            raise NewfoundError(
+                f"{dataset.name}: its validation data has no labels of the trained classes; add some"
+            )
+        self.key = digest(
+            [s.fingerprint() for s in sources], labelling(self.classes), self.kind.recipe.model_dump()
+        )
         self._preparation = time.monotonic() - start
         self.seconds = 0.0  # what the last model would have taken with nothing prepared or trained before
 
@@ -86,7 +97,15 @@ class Course:
 
         rate = training.learning_rate or network.backbone.learning_rate
         shared = [network.backbone, *([network.other] if network.other else [])]
-        phase = Phase("Training", steps, rate, balanced(self.crops, size, training.crop), partial(closed_set_loss, network), shared, settings.seed)
+        phase = Phase(
+            "Training",
+            steps,
+            rate,
+            balanced(self.crops, size, training.crop),
+            partial(closed_set_loss, network),
+            shared,
+            settings.seed,
+        )
         key = digest(self.key, settings.model_dump(exclude={"detector", "detector_options"}))
         spared = run_phase(network, phase, training, device, self.work / key)
 
@@ -96,18 +115,31 @@ class Course:
                 f"Training {settings.detector}",
                 detector.options.steps or max(1, round(steps * detector.tuning_share)),
                 detector.options.learning_rate or rate / 3,
-                balanced(self.crops, detector.options.batch or size, detector.options.crop or training.crop, rescale=detector.rescales_objects),
+                balanced(
+                    self.crops,
+                    detector.options.batch or size,
+                    detector.options.crop or training.crop,
+                    rescale=detector.rescales_objects,
+                ),
                 lambda scene: detector.loss(scene, network(scene)),
                 [detector, *(shared if detector.tunes_backbone else [])],
                 settings.seed + 1,
             )
-            spared += run_phase(network, phase, training, device, self.work / digest(self.key, settings.model_dump()))
+            spared += run_phase(
+                network, phase, training, device, self.work / digest(self.key, settings.model_dump())
+            )
 
         torch.manual_seed(settings.seed)
         ready, known = network.for_prediction(device), range(len(self.classes))
         memory = Memory(
             collect(ready, balanced(self.crops, size), known, SAMPLES, settings.seed),
-            collect(ready, balanced(self.val_crops, size // 2 + 1, augment=False), known, SAMPLES // 4, settings.seed),
+            collect(
+                ready,
+                balanced(self.val_crops, size // 2 + 1, augment=False),
+                known,
+                SAMPLES // 4,
+                settings.seed,
+            ),
             collect(ready, self.crops.outliers, [OTHER], 2 * SAMPLES, settings.seed),
         )
         detector.fit(memory)
@@ -144,7 +176,11 @@ def closed_set_loss(network: Network, scene: Scene) -> Tensor:
 
 
 def _with_labels(
-    kind: type[Kind], sources: Sequence[Source], labelling: Labelling, classes: Sequence[Class], dataset: Dataset
+    kind: type[Kind],
+    sources: Sequence[Source],
+    labelling: Labelling,
+    classes: Sequence[Class],
+    dataset: Dataset,
 ) -> tuple[Class, ...]:
     """The classes that have training labels. Reading stops once every one has been seen."""
     seen: set[int] = set()
@@ -153,7 +189,11 @@ def _with_labels(
         if len(seen) == len(classes):
             break
     if not seen:
-        raise NewfoundError(f"{dataset.name}: no training element has a listed class; check [classes] against the labels")
-    if (absent := [item.name for place, item in enumerate(classes) if place not in seen]) and not dataset.is_folder:
+        raise NewfoundError(
+            f"{dataset.name}: no training element has a listed class; check [classes] against the labels"
+        )
+    if (
+        absent := [item.name for place, item in enumerate(classes) if place not in seen]
+    ) and not dataset.is_folder:
         say(f"No training labels for {', '.join(absent)}: unknown to this model.")
     return tuple(classes[place] for place in sorted(seen))

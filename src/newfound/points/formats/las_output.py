@@ -12,7 +12,11 @@ from laspy.vlrs.vlrlist import VLRList
 from newfound.core.kind import Block, Style
 
 OURS = np.dtype([("PredictedClassification", "u1"), ("ClosestKnownClass", "u1"), ("UnknownScore", "<f4")])
-_DESCRIPTIONS = (b"Class code; 254 is unknown", b"Code of the nearest known class", b"-log10 of false-alarm rate")
+_DESCRIPTIONS = (
+    b"Class code; 254 is unknown",
+    b"Code of the nearest known class",
+    b"-log10 of false-alarm rate",
+)
 _LAS_TYPES = (1, 1, 9)
 _WIDER_FORMAT = {0: 6, 1: 6, 2: 7, 3: 7, 4: 9, 5: 10}  # whose classification holds codes above 31
 _SCAN_ANGLE_STEP = 0.006
@@ -42,7 +46,9 @@ def write_las(header: laspy.LasHeader, blocks: Iterable[Block], path: Path, styl
                 ours[name] = values
             if style.fill_codes:
                 delivered = points["classification"]
-                points["classification"] = np.where(np.isin(delivered, style.fill_codes), predicted, delivered)
+                points["classification"] = np.where(
+                    np.isin(delivered, style.fill_codes), predicted, delivered
+                )
             writer.write_points(points)
         if header.evlrs:
             writer.write_evlrs(VLRList(filter(_is_kept, header.evlrs)))
@@ -50,7 +56,10 @@ def write_las(header: laspy.LasHeader, blocks: Iterable[Block], path: Path, styl
 
 def _is_kept(record: laspy.VLR) -> bool:
     """COPC's index and LAZ's settings describe the old layout, and the extra bytes are described anew."""
-    return record.user_id not in ("copc", "laszip encoded") and (record.user_id, record.record_id) != ("LASF_Spec", 4)
+    return record.user_id not in ("copc", "laszip encoded") and (record.user_id, record.record_id) != (
+        "LASF_Spec",
+        4,
+    )
 
 
 def _extra_bytes(header: laspy.LasHeader) -> tuple[list[bytes], list[int]]:
@@ -58,7 +67,9 @@ def _extra_bytes(header: laspy.LasHeader) -> tuple[list[bytes], list[int]]:
 
     Some writers spread the descriptions over several records, repeat them, or leave bytes undescribed.
     """
-    records = [record for record in (*header.vlrs, *(header.evlrs or ())) if hasattr(record, "extra_bytes_structs")]
+    records = [
+        record for record in (*header.vlrs, *(header.evlrs or ())) if hasattr(record, "extra_bytes_structs")
+    ]
     fields = {field.name: field for record in records for field in record.extra_bytes_structs}
     start, end = header.point_format.num_standard_bytes, header.point_format.size
     described, kept = [], []
@@ -104,6 +115,8 @@ def _output_header(
 
 
 def _widen(old: laspy.PackedPointRecord, new: laspy.PackedPointRecord) -> None:
-    for name in set(old.point_format.standard_dimension_names) & set(new.point_format.standard_dimension_names):
+    for name in set(old.point_format.standard_dimension_names) & set(
+        new.point_format.standard_dimension_names
+    ):
         new[name] = np.asarray(old[name])
     new["scan_angle"] = np.round(old["scan_angle_rank"] / _SCAN_ANGLE_STEP)

@@ -29,12 +29,16 @@ def read_text(path: Path) -> Columns:
         raise NewfoundError(f"{path}: not lines of UTF-8 text; save it as UTF-8 with one point to a line")
     separator = _separator(lines)
     rows = [_cells(line, separator) for line in lines]
-    header = next((place for place, row in enumerate(rows) if {"x", "y", "z"} <= set(map(field_name, row))), None)
+    header = next(
+        (place for place, row in enumerate(rows) if {"x", "y", "z"} <= set(map(field_name, row))), None
+    )
     first = next((p for p, row in enumerate(rows) if _is_data(row) and (header is None or p > header)), None)
     if first is None:
         if header is not None and not any(map(any, rows[header + 1 :])):
             return Columns(path, dict.fromkeys("xyz", np.empty(0)))
-        raise NewfoundError(f"{path}: no line near its start holds three numbers; give one point to a line, as x y z")
+        raise NewfoundError(
+            f"{path}: no line near its start holds three numbers; give one point to a line, as x y z"
+        )
 
     if header is None:
         above = next((row for row in reversed(rows[:first]) if any(row)), [])
@@ -42,7 +46,9 @@ def read_text(path: Path) -> Columns:
             raise NewfoundError(f"{path}: its header ({', '.join(above)}) lacks x, y or z; {_EXPLICIT}")
     start = first if header is None else header + 1
     width = max(len(row) for row in rows[start if header is None else header :])
-    comma = separator != "," and any("," in cell and _NUMBER.fullmatch(cell) for row in rows[first:] for cell in row)
+    comma = separator != "," and any(
+        "," in cell and _NUMBER.fullmatch(cell) for row in rows[first:] for cell in row
+    )
     frame = pandas.read_csv(
         path,
         sep=r"\s+" if separator == _WHITESPACE else separator,
@@ -71,11 +77,15 @@ def read_text(path: Path) -> Columns:
         numbers = frame.apply(lambda column: _numbers(column, comma)).to_numpy(np.float64)
         names = name_columns(numbers)
         if numbers.shape[1] > 3 and len(numbers) > 2 and (np.diff(numbers[:, 0]) == 1).all():
-            raise NewfoundError(f"{path}: its first column counts the points, so which are x, y and z is unclear; {_EXPLICIT}")
+            raise NewfoundError(
+                f"{path}: its first column counts the points, so which are x, y and z is unclear; {_EXPLICIT}"
+            )
     else:
         names = [name.lstrip("/#") for name in rows[header]]
         if frame.iloc[:, len(names) :].notna().any(axis=None):
-            raise NewfoundError(f"{path}: has more columns than its header names; are decimal commas also separators?")
+            raise NewfoundError(
+                f"{path}: has more columns than its header names; are decimal commas also separators?"
+            )
     columns: dict[str, np.ndarray] = {}
     for name, (_, column) in zip(names, frame.items(), strict=False):
         if name in columns:
@@ -88,8 +98,15 @@ def read_text(path: Path) -> Columns:
 def _cells(line: str, separator: str) -> list[str]:
     line = line.strip("\r\n")
     if separator == _WHITESPACE:
-        return [cell.strip('"') for cell in line.lstrip("/# \t").split()] if line.lstrip()[:1] in "/#" else [c.strip('"') for c in line.split()]
-    return [cell.strip() for cell in next(csv.reader(io.StringIO(line), delimiter=separator, skipinitialspace=True), [])]
+        return (
+            [cell.strip('"') for cell in line.lstrip("/# \t").split()]
+            if line.lstrip()[:1] in "/#"
+            else [c.strip('"') for c in line.split()]
+        )
+    return [
+        cell.strip()
+        for cell in next(csv.reader(io.StringIO(line), delimiter=separator, skipinitialspace=True), [])
+    ]
 
 
 def _is_data(cells: list[str]) -> bool:
@@ -99,7 +116,12 @@ def _is_data(cells: list[str]) -> bool:
 
 def _separator(lines: list[str]) -> str:
     """The one that makes data of most lines. A comma comes last, since it may be a decimal one."""
-    votes = Counter({mark: sum(_is_data(_cells(line, mark)) for line in lines) for mark in (";", "\t", "|", _WHITESPACE, ",")})
+    votes = Counter(
+        {
+            mark: sum(_is_data(_cells(line, mark)) for line in lines)
+            for mark in (";", "\t", "|", _WHITESPACE, ",")
+        }
+    )
     if all(line.count(", ") >= 2 for line in lines[-3:] if line.strip()) and votes[","]:
         return ","
     if not votes.total():
@@ -111,7 +133,9 @@ def _numbers(column: pandas.Series, comma: bool) -> pandas.Series:
     if column.dtype.kind in "iuf":
         return column
     text = column.astype("string").str.strip()
-    return pandas.to_numeric(text.str.replace(",", ".") if comma else text, errors="coerce").astype(np.float64)
+    return pandas.to_numeric(text.str.replace(",", ".") if comma else text, errors="coerce").astype(
+        np.float64
+    )
 
 
 def _column(path: Path, name: str, column: pandas.Series, comma: bool, start: int) -> np.ndarray | None:
@@ -122,6 +146,8 @@ def _column(path: Path, name: str, column: pandas.Series, comma: bool, start: in
     if not len(wrong):
         return values.to_numpy()
     if field_name(name) not in (None, "classification"):
-        raise NewfoundError(f"{path}: line {start + wrong.index[0] + 1} has '{wrong.iloc[0]}' for {name}; write a plain number")
+        raise NewfoundError(
+            f"{path}: line {start + wrong.index[0] + 1} has '{wrong.iloc[0]}' for {name}; write a plain number"
+        )
     say_once(f"{path}: its column '{name}' holds text, which LAZ cannot carry; it is left out.")
     return None

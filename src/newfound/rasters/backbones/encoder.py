@@ -48,10 +48,14 @@ class TimmNet(Backbone):
         )
         self.bands = bands
         self.direct = nn.ModuleList(nn.Conv2d(bands, width, 1, bias=False) for width in widths)
-        self.narrow = nn.ModuleList(_convolution(coarse, fine, 1) for fine, coarse in zip(widths, widths[1:], strict=False))
+        self.narrow = nn.ModuleList(
+            _convolution(coarse, fine, 1) for fine, coarse in zip(widths, widths[1:], strict=False)
+        )
         self.blocks = nn.ModuleList(_convolution(width, width, 3) for width in widths)
         self.classifier = nn.Linear(widths[0], classes)
-        self.register_buffer("mean", torch.tensor([*_MEAN, *[0.45] * bands][:bands])[:, None, None], persistent=False)
+        self.register_buffer(
+            "mean", torch.tensor([*_MEAN, *[0.45] * bands][:bands])[:, None, None], persistent=False
+        )
         self.freezes = settings.weights != "none"
         self._early: list[nn.Module] | None = None
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -76,9 +80,13 @@ class TimmNet(Backbone):
         with torch.enable_grad():
             features = self._encode(torch.zeros(1, 3, 64, 64, device=self.mean.device))[self.stages[1]]
             gradients = torch.autograd.grad(features.sum(), weights, allow_unused=True)
-        used = {id(weight) for weight, gradient in zip(weights, gradients, strict=True) if gradient is not None}
+        used = {
+            id(weight) for weight, gradient in zip(weights, gradients, strict=True) if gradient is not None
+        }
         layers = self.encoder.modules()
-        return [layer for layer in layers if (own := list(layer.parameters())) and all(id(w) in used for w in own)]
+        return [
+            layer for layer in layers if (own := list(layer.parameters())) and all(id(w) in used for w in own)
+        ]
 
     def _encode(self, image: Tensor) -> list[Tensor]:
         maps = self.encoder(image)
@@ -105,7 +113,11 @@ class TimmNet(Backbone):
         decoded[0], shapes[0] = resized(decoded[0], scene.shape), scene.shape
         levels = [flat(item) for item in decoded]
         lifts = [partial(lift, coarse, fine) for fine, coarse in zip(shapes, shapes[1:], strict=False)]
-        early = flat(torch.cat([resized(stage, scene.patch_shape) for stage in stages[:2]], 1))
+        early = (
+            flat(torch.cat([resized(stage, scene.patch_shape) for stage in stages[:2]], 1))
+            if self.freezes
+            else None
+        )
         mapped = [maps[stage] for stage in self.map_stages]
         return Output(self.classifier(levels[0]), levels[0], levels, flat(stages[-1]), lifts, mapped, early)
 

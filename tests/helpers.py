@@ -1,0 +1,78 @@
+"""Making and reading small files."""
+
+import sys
+from pathlib import Path
+
+import laspy
+import numpy as np
+import rasterio
+
+import newfound
+
+NEWFOUND = [sys.executable, "-m", "newfound"]
+GRID = rasterio.Affine(0.25, 0, 500_000, 0, -0.25, 5_400_000)
+
+
+def arrays_of(path):
+    las = laspy.read(path)
+    fields = {name: np.array(las[name]) for name in ("intensity", "return_number", "number_of_returns")}
+    return {"xyz": las.xyz, **fields}
+
+
+def write_las(path, arrays, point_format=6, crs=None, scales=(0.01, 0.01, 0.01), edit=None):
+    header = laspy.LasHeader(point_format=point_format)
+    header.scales = np.array(scales)
+    header.offsets = arrays["xyz"][0] if len(arrays["xyz"]) else np.zeros(3)
+    if crs:
+        header.add_crs(crs)
+    las = laspy.LasData(header)
+    las.x, las.y, las.z = arrays["xyz"].T
+    for name, values in arrays.items():
+        if name != "xyz":
+            las[name] = values
+    if edit:
+        edit(las)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    las.write(path)
+    return path
+
+
+def subset(arrays, index):
+    return {name: values[index] for name, values in arrays.items()}
+
+
+def predict_las(model, path, **options):
+    (summary,) = newfound.predict(model, path, path.parent / "out", **options)
+    return laspy.read(summary.outputs[0])
+
+
+def write_tif(path, bands, edit=None, **profile):
+    profile = {"driver": "GTiff", "crs": "EPSG:32631", "transform": GRID, "dtype": bands.dtype} | profile
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with rasterio.open(
+        path, "w", count=len(bands), height=bands.shape[1], width=bands.shape[2], **profile
+    ) as out:
+        if edit:
+            edit(out)
+        out.write(bands)
+    return path
+
+
+def read_tif(path):
+    with rasterio.open(path) as dataset:
+        return dataset.read()
+
+
+def predict_tif(model, path):
+    """The classes and the scores."""
+    (summary,) = newfound.predict(model, path, path.parent / "out")
+    return read_tif(summary.outputs[0])[0], read_tif(summary.outputs[1])[0]
+
+
+def with_recipe(model, **changes):
+    return model.with_card(recipe=model.card.recipe | changes)
+
+
+def visible_files(folder):
+    found = (path.relative_to(folder) for path in Path(folder).rglob("*") if path.is_file())
+    return sorted(path.as_posix() for path in found if path.parts[0] != ".newfound")

@@ -1,0 +1,100 @@
+import laspy
+import numpy as np
+import pytest
+import torch
+from helpers import arrays_of
+
+import newfound
+
+TANK = 64
+
+
+@pytest.fixture(scope="module")
+def industrial(lidar):
+    return arrays_of(lidar / "industrial.laz") | {
+        "labels": np.array(laspy.read(lidar / "industrial.laz").classification)
+    }
+
+
+def learn(model, scene, **options):
+    data = newfound.Dataset.from_arrays(
+        {"ground": 2, "tree": 5, "building": 6, "storage_tank": TANK}, [scene]
+    )
+    return newfound.learn(model, data, add="storage_tank", **options)[0]
+
+
+def test_a_learned_class_is_labelled_and_no_longer_flagged(trained, tmp_path):
+    model, folder = trained
+    stored = model.path.read_bytes()
+    learned, printed = newfound.learn(
+        model.path, folder / "tanks.toml", tmp_path / "m.safetensors", add="storage_tank"
+    )
+    before, after = (
+        newfound.evaluate(m, folder / "dataset.toml") for m in (model, tmp_path / "m.safetensors")
+    )
+    assert (
+        after["classes"]["storage_tank"]["iou"] > 0.8 and printed["learned"]["storage_tank"]["recall"] > 0.85
+    )
+    assert (
+        after["classes"]["storage_tank"]["false_alarms"] < 0.2 < before["recall"]
+        and after["false_alarms"] < 0.05
+    )
+    assert all(after["classes"][name]["iou"] > own["iou"] - 0.06 for name, own in before["classes"].items())
+    assert model.path.read_bytes() == stored
+    lineage = newfound.info(learned.path)["lineage"]
+    assert [step["command"] for step in lineage] == ["train", "learn"] and lineage[1][
+        "parent"
+    ] == model.checksum
+
+
+def test_scrambling_the_old_labels_changes_nothing(point_model, industrial):
+    labels = industrial["labels"]
+    scrambled = np.where(labels == TANK, TANK, np.random.default_rng(0).integers(0, 8, len(labels)))
+    assert (
+        learn(point_model, industrial, steps=4).checksum
+        == learn(point_model, industrial | {"labels": scrambled}, steps=4).checksum
+    )
+
+
+def test_unlabelled_objects_of_the_new_class_are_not_taught_as_negatives(point_model, lidar, industrial):
+    tanks = industrial["labels"] == TANK
+    twins = {name: np.concatenate([values] * 4) for name, values in industrial.items()}
+    twins["xyz"][:, 0] += np.repeat(np.arange(4) * 500, len(tanks))
+    twins["labels"][len(tanks) :] = 0
+    found = {
+        name: (learn(point_model, twins, learner=name).predict(industrial).closest[tanks] == TANK).mean()
+        for name in ("default", "pdf")
+    }
+    assert found["default"] > 0.95 and found["default"] >= found["pdf"]
+
+
+def test_classes_are_learned_in_turn_and_the_rest_stay_unknown(lidar):
+    model = newfound.train(lidar / "dataset.toml", hide="building,tree", steps=80)
+    for name in ("tree", "building"):
+        model, _ = newfound.learn(model, lidar / "dataset.toml", add=name)
+        figures = newfound.evaluate(model, lidar / "dataset.toml")
+        assert figures["classes"][name]["iou"] > 0.85 and figures["false_alarms"] < 0.06
+        assert figures["unknown_classes"]["storage_tank"]["auroc"] > 0.9
+
+
+def test_feature_extraction_moves_only_the_new_output(point_model, industrial, few_samples):
+    after = learn(
+        point_model, industrial, learner="feature-extraction", steps=5
+    ).network.backbone.state_dict()
+    for name, before in point_model.network.backbone.state_dict().items():
+        assert torch.equal(after[name][:3] if name.startswith("classifier") else after[name], before), name
+
+
+@pytest.mark.parametrize(
+    ("dataset", "options", "cause"),
+    [
+        ("tanks", {}, "--add"),
+        ("tanks", {"add": "tree"}, "knows 'tree' already"),
+        ("tanks", {"add": "storage_tank", "learner": "lfw"}, "did you mean 'lwf'"),
+        ("dataset", {"add": "storage_tank"}, "nothing in its training data is labelled"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_nothing(point_model, lidar, tmp_path, dataset, options, cause):
+    with pytest.raises(newfound.NewfoundError, match=cause):
+        newfound.learn(point_model, lidar / f"{dataset}.toml", tmp_path / "m.safetensors", **options)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,215 @@
+import shutil
+from datetime import timedelta
+
+import laspy
+import numpy as np
+import pytest
+import torch
+from conftest import RASTER_CONFIG
+from helpers import arrays_of, read_tif
+
+import newfound
+from newfound.detectors import DETECTORS
+from newfound.training import loop
+
+
+def arrays(kind, folder, name):
+    if kind == "points":
+        return arrays_of(folder / f"{name}.laz") | {
+            "labels": np.array(laspy.read(folder / f"{name}.laz").classification)
+        }
+    return {
+        "image": read_tif(folder / f"{name}_rgb.tif").transpose(1, 2, 0),
+        "labels": read_tif(folder / f"{name}_labels.tif")[0],
+    }
+
+
+def quick(kind, **more):
+    return ({"training": {"crop": 32}} if kind == "points" else RASTER_CONFIG) | more
+
+
+def same(first, second):
+    return first.card.calibration == second.card.calibration and first.checksum == second.checksum
+
+
+def test_the_default_model_labels_the_known_and_flags_the_unknown(trained):
+    model, folder = trained
+    figures = newfound.evaluate(model, folder / "dataset.toml")
+    assert figures["miou"] > 0.8 and figures["unknown"]["auroc"] > 0.9
+    assert 0.005 < newfound.evaluate(model, folder / "dataset.toml", split="val")["false_alarms"] < 0.03
+
+
+@pytest.mark.parametrize("kind", ["points", "rasters"])
+def test_a_removed_class_reaches_nothing_in_the_model(town, kind):
+    def train(scramble, hidden_as):
+        scenes = [arrays(kind, town[kind], name) for name in ("val", "test")]
+        for scene in scenes if scramble else ():
+            scene["xyz" if kind == "points" else "image"][scene["labels"] == 6] += 9
+        data = newfound.Dataset.from_arrays({"ground": 2, "tree": 5, "building": 6}, scenes[:1], scenes[1:])
+        return newfound.train(
+            data, hide="Building", hidden_as=hidden_as, steps=3, config=quick(kind, detector="msp")
+        )
+
+    assert same(train(False, "removed"), train(True, "removed"))
+    assert not same(train(False, "unlabelled"), train(True, "unlabelled"))
+
+
+def test_a_killed_run_resumes_to_the_same_model(lidar, tmp_path, monkeypatch, capsys):
+    def train(name):
+        return newfound.train(
+            lidar / "dataset.toml", tmp_path / name, steps=8, config=quick("points", detector="msp")
+        )
+
+    whole, step, steps = train("whole.safetensors"), loop._Module.training_step, []
+
+    def dying(module, batch):
+        steps.append(module.global_step)
+        if len(steps) == 6:
+            raise RuntimeError("killed")
+        return step(module, batch)
+
+    monkeypatch.setattr(loop, "CHECKPOINT_INTERVAL", timedelta(microseconds=1))
+    monkeypatch.setattr(loop._Module, "training_step", dying)
+    with pytest.raises(RuntimeError, match="killed"):
+        train("resumed.safetensors")
+    assert not (tmp_path / "resumed.safetensors").exists()
+    assert same(train("resumed.safetensors"), whole)
+    assert steps == [0, 1, 2, 3, 4, 5, 5, 6, 7]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["resumed.safetensors", "whole.safetensors"]
+
+
+def test_a_folder_trains_with_blocks_set_aside(lidar, tmp_path, capsys):
+    shutil.copy(lidar / "train.laz", tmp_path)
+    model = newfound.train(tmp_path, steps=40, config=quick("points"))
+    assert "set aside" in capsys.readouterr().err
+    assert [item.name for item in model.classes] == ["ground", "high_vegetation", "building"]
+    assert newfound.evaluate(model, tmp_path)["miou"] > 0.85
+
+
+def test_exhaustive_labels_teach_none_of_these(lidar):
+    scenes = [arrays("points", lidar, name) for name in ("train", "val", "test")]
+    data = newfound.Dataset.from_arrays(
+        {"ground": 2, "tree": 5, "building": 6}, *([scene] for scene in scenes), exhaustive=True
+    )
+    figures = newfound.evaluate(
+        newfound.train(data, hide="building", hidden_as="unlabelled", steps=60, config=quick("points")), data
+    )
+    assert figures["exhaustive"] and figures["unknown"]["average_precision"] > 0.97
+
+
+def test_calibrate_resets_the_threshold_and_nothing_else(point_model, lidar):
+    survey = arrays("points", lidar, "val")
+    survey["xyz"][:, 2] += np.random.default_rng(0).normal(0, 0.15, len(survey["xyz"]))
+    data = newfound.Dataset.from_arrays({"ground": 2, "tree": 5, "building": 6}, val=[survey])
+    before, after = (
+        newfound.evaluate(m, data, split="val") for m in (point_model, newfound.calibrate(point_model, data))
+    )
+    assert before["false_alarms"] > 0.05 and after["false_alarms"] == pytest.approx(0.02, abs=0.01)
+    assert before["miou"] == after["miou"]
+
+
+def contract(kind, folder, path, config):
+    """What every backbone and detector must do: train, take any size, and predict the same after saving."""
+    scene = arrays(kind, folder, "val")
+    scene = {
+        name: values[:160, :200]
+        if kind == "rasters"
+        else values[scene["xyz"][:, 0] < scene["xyz"][:, 0].min() + 30]
+        for name, values in scene.items()
+    }
+    model = newfound.train(
+        newfound.Dataset.from_arrays({"ground": 2, "tree": 5}, [scene]), path, steps=2, config=config
+    )
+    for size in (1, 77, None):
+        given = {name: values[:size] for name, values in scene.items()}
+        first, second = model.predict(given), newfound.load(path).predict(given)
+        assert first.score.shape == given["labels"].shape and np.isfinite(first.score).all()
+        assert (first.classes == second.classes).all() and (first.score == second.score).all()
+    return model, scene
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [(kind, name) for name in DETECTORS.entries for kind in DETECTORS[name].kinds]
+)
+def test_every_detector_keeps_the_contract_and_survives_learning(town, tmp_path, kind, name, few_samples):
+    model, scene = contract(kind, town[kind], tmp_path / "m.safetensors", quick(kind, detector=name, width=8))
+    learned, _ = newfound.learn(
+        model, newfound.Dataset.from_arrays({"building": 6}, [scene]), add="building", steps=1
+    )
+    assert np.isfinite(learned.predict(scene).score).all() and len(learned.classes) == 3
+
+
+@pytest.mark.parametrize(
+    "backbone",
+    [
+        "unet",
+        "resnet18",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("densenet121", "wide_resnet50_2", "vit_tiny_patch16_224")
+        ),
+    ],
+)
+@pytest.mark.parametrize("detector", ["pdf", "coreseg"])
+def test_every_raster_backbone_keeps_the_contract(imagery, tmp_path, backbone, detector, few_samples):
+    config = quick(
+        "rasters",
+        backbone=backbone,
+        detector=detector,
+        width=8,
+        inputs={"cell": 1 if backbone == "unet" else 2},
+    )
+    model, _ = contract("rasters", imagery, tmp_path / "m.safetensors", config)
+    assert model.card.settings.backbone == backbone
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"decoder": "mlp"},
+        {"joint": False},
+        {"pseudo_labels": False},
+        {"gbd": False},
+        {"confidence": "maxlogit"},
+    ],
+)
+def test_pdfs_ablations_keep_the_contract(lidar, tmp_path, options, few_samples):
+    model, _ = contract(
+        "points", lidar, tmp_path / "m.safetensors", quick("points", detector="pdf", detector_options=options)
+    )
+    assert options.items() <= model.network.detector.options.model_dump().items()
+
+
+def test_a_local_weights_file_is_loaded_and_its_early_layers_stay_frozen(imagery, tmp_path, few_samples):
+    import safetensors.torch
+    import timm
+
+    weights = timm.create_model("resnet10t").state_dict()
+    safetensors.torch.save_file(weights, tmp_path / "w.safetensors")
+    config = quick("rasters", backbone="resnet10t", weights=str(tmp_path / "w.safetensors"))
+    model, _ = contract("rasters", imagery, tmp_path / "m.safetensors", config)
+    after = model.network.backbone.encoder.state_dict()
+    assert {name.split(".")[0] for name, value in after.items() if not torch.equal(value, weights[name])} == {
+        "layer3",
+        "layer4",
+    }
+
+
+def test_weights_that_cannot_be_downloaded_name_the_setting(imagery, monkeypatch):
+    def offline(*_, **__):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr("timm.models._builder.load_pretrained", offline)
+    with pytest.raises(newfound.NewfoundError, match=r'weights = "FILE.safetensors".*weights = "none"'):
+        newfound.train(imagery / "dataset.toml", steps=1)
+
+
+def test_coreseg_rebuilds_better_under_the_right_class(imagery, tmp_path):
+    config = RASTER_CONFIG | {
+        "detector": "coreseg",
+        "detector_options": {"steps": 120, "crop": 64, "width": 4},
+    }
+    model = newfound.train(imagery / "dataset.toml", steps=10, config=config)
+    errors = newfound.evaluate(model, imagery / "dataset.toml", report=tmp_path / "r.html")["diagnostics"]
+    assert errors["error_under_right_class"] < 0.8 * errors["error_under_wrong_classes"]
+    assert "as building" in (tmp_path / "r.html").read_text()
