@@ -18,9 +18,7 @@ RASTER_CONFIG = {"weights": "none", "training": {"crop": 96, "batch": 6, "learni
 @pytest.fixture(scope="session")
 def town(tmp_path_factory):
     """The folders of the lidar dataset and the imagery dataset."""
-    return dict(
-        zip(("points", "rasters"), write_datasets(tmp_path_factory.mktemp("town"), size=88), strict=True)
-    )
+    return dict(zip(("points", "rasters"), write_datasets(tmp_path_factory.mktemp("town"), size=88), strict=True))
 
 
 @pytest.fixture(scope="session")
@@ -41,9 +39,7 @@ def point_model(lidar):
 @pytest.fixture(scope="session")
 def raster_model(imagery):
     """Reads red, green, blue and height."""
-    return newfound.train(
-        imagery / "dataset.toml", imagery / "model.safetensors", steps=120, config=RASTER_CONFIG
-    )
+    return newfound.train(imagery / "dataset.toml", imagery / "model.safetensors", steps=120, config=RASTER_CONFIG)
 
 
 @pytest.fixture(scope="session")
@@ -56,9 +52,7 @@ def rgb_model(imagery):
 @pytest.fixture(params=["points", "rasters"])
 def trained(request, town):
     """A model of each kind, with its data's folder."""
-    return request.getfixturevalue("point_model" if request.param == "points" else "raster_model"), town[
-        request.param
-    ]
+    return request.getfixturevalue("point_model" if request.param == "points" else "raster_model"), town[request.param]
 
 
 @pytest.fixture

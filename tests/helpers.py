@@ -49,9 +49,7 @@ def predict_las(model, path, **options):
 def write_tif(path, bands, edit=None, **profile):
     profile = {"driver": "GTiff", "crs": "EPSG:32631", "transform": GRID, "dtype": bands.dtype} | profile
     path.parent.mkdir(parents=True, exist_ok=True)
-    with rasterio.open(
-        path, "w", count=len(bands), height=bands.shape[1], width=bands.shape[2], **profile
-    ) as out:
+    with rasterio.open(path, "w", count=len(bands), height=bands.shape[1], width=bands.shape[2], **profile) as out:
         if edit:
             edit(out)
         out.write(bands)

@@ -73,9 +73,7 @@ def test_a_full_disk_leaves_earlier_outputs_whole(trained, tmp_path):
     before = {name: (tmp_path / name).read_bytes() for name in visible_files(tmp_path)}
     room = max(map(len, before.values())) - 2000
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))  # noqa: E731
-    result = subprocess.run(
-        [*command, "--false-alarms", "0.1"], capture_output=True, text=True, preexec_fn=limit
-    )
+    result = subprocess.run([*command, "--false-alarms", "0.1"], capture_output=True, text=True, preexec_fn=limit)
     assert result.returncode == 2 and "Traceback" not in result.stderr
     assert {name: (tmp_path / name).read_bytes() for name in visible_files(tmp_path)} == before
 
@@ -118,9 +116,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_outputs(point_model, lida
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options) as cluster, Client(cluster) as client, ThreadPoolExecutor(1) as pool:
         workers = client.run(os.getpid)
-        running = pool.submit(
-            newfound.discover, point_model, inputs, out, scheduler=cluster.scheduler_address
-        )
+        running = pool.submit(newfound.discover, point_model, inputs, out, scheduler=cluster.scheduler_address)
         wait_for(lambda: len(list(out.glob("[!.]*.laz"))) >= 2 or running.done())
         os.kill(next(iter(workers.values())), signal.SIGKILL)
         remote = running.result()

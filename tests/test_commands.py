@@ -60,11 +60,7 @@ def test_a_mistake_is_one_line_with_status_2(run, point_model, lidar, imagery, t
         "out": tmp_path / "x",
     }
     status, out, err = run(*(word.format(**names) for word in line.split()))
-    assert (
-        (status, out) == (2, "")
-        and err.splitlines()[-1].startswith("error: ")
-        and cause in err.splitlines()[-1]
-    )
+    assert (status, out) == (2, "") and err.splitlines()[-1].startswith("error: ") and cause in err.splitlines()[-1]
     assert not list(tmp_path.iterdir())
 
 
@@ -82,9 +78,7 @@ def test_evaluate_agrees_with_scikit_learn_on_the_written_file(run, point_model,
 
 
 def test_the_report_is_self_contained_and_names_stay_text(point_model, lidar, tmp_path):
-    scene = arrays_of(lidar / "test.laz") | {
-        "labels": np.array(laspy.read(lidar / "test.laz").classification)
-    }
+    scene = arrays_of(lidar / "test.laz") | {"labels": np.array(laspy.read(lidar / "test.laz").classification)}
     data = newfound.Dataset.from_arrays({"ground": 2, "<script>$_^$</script>": 64}, test=[scene])
     newfound.evaluate(point_model, data, report=tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
@@ -107,9 +101,7 @@ def test_the_benchmark_trains_a_backbone_once_and_resumes(run, lidar, tmp_path, 
     import lightning
 
     fits, fit = [], lightning.Trainer.fit
-    monkeypatch.setattr(
-        lightning.Trainer, "fit", lambda *given, **options: (fits.append(1), fit(*given, **options))
-    )
+    monkeypatch.setattr(lightning.Trainer, "fit", lambda *given, **options: (fits.append(1), fit(*given, **options)))
     command = [
         "benchmark",
         lidar / "dataset.toml",
@@ -123,11 +115,7 @@ def test_the_benchmark_trains_a_backbone_once_and_resumes(run, lidar, tmp_path, 
     assert run(*command, "--detectors", "msp,knn")[0] == 0 and len(fits) == 1
     status, out, _ = run(*command, "--detectors", "msp,knn,pdf:gbd=false")
     rows = json.loads((tmp_path / "results.json").read_text())
-    assert (
-        status == 0
-        and len(fits) == 2
-        and [row["detector"] for row in rows] == ["msp", "knn", "pdf:gbd=false"]
-    )
+    assert status == 0 and len(fits) == 2 and [row["detector"] for row in rows] == ["msp", "knn", "pdf:gbd=false"]
     assert f"| tall | knn | {rows[1]['hidden_ranking']['auroc']:.3f} |" in out
     assert rows[1]["figures"] | {"fragmentation": 0} == newfound.evaluate(
         tmp_path / "models" / rows[1]["model"], lidar / "dataset.toml"

@@ -22,8 +22,7 @@ def dataset(folder, text, *files):
 
 def pairs(found, folder):
     return {
-        source.name: [path.relative_to(folder).as_posix() for path in source.labels]
-        for source in found.split("train")
+        source.name: [path.relative_to(folder).as_posix() for path in source.labels] for source in found.split("train")
     }
 
 

@@ -59,9 +59,7 @@ def test_msp_and_maxlogit():
 
 
 def test_knn():
-    expected = (
-        NearestNeighbors(n_neighbors=4).fit(normalize(FEATURES)).kneighbors(normalize(FEATURES))[0].mean(1)
-    )
+    expected = NearestNeighbors(n_neighbors=4).fit(normalize(FEATURES)).kneighbors(normalize(FEATURES))[0].mean(1)
     assert expected == score(*make("knn", neighbours=4, per_class=900))
 
 
@@ -73,9 +71,7 @@ def test_openmax():
             [spatial.distance.euclidean(z, mean) / 200 + spatial.distance.cosine(z, mean) for z in LOGITS]
         )
         tail = np.sort(distance[label == LABELS])[-100:]
-        extreme = stats.weibull_min.cdf(
-            distance, *stats.weibull_min.fit(tail, floc=tail[0] - np.ptp(tail) / 100)
-        )
+        extreme = stats.weibull_min.cdf(distance, *stats.weibull_min.fit(tail, floc=tail[0] - np.ptp(tail) / 100))
         revised[:, label] *= 1 - extreme * (3 + 1 - stats.rankdata(-LOGITS, axis=1)[:, label]) / 3
     unknown = special.softmax(np.column_stack([revised, (LOGITS - revised).sum(1)]), 1)[:, -1]
     assert special.logit(unknown) == score(*make("openmax"))
@@ -109,9 +105,7 @@ def test_dmlnet():
     squares = spatial.distance.cdist(LOGITS, 3 * np.eye(3), "sqeuclidean")
     assert -squares.sum(1) == score(detector, output)
     pull = squares[np.arange(900), PARTLY][PARTLY >= 0].mean()
-    assert detector.loss(scene(), output).item() == pytest.approx(
-        entropy(-squares, PARTLY) + 0.01 * pull, rel=1e-4
-    )
+    assert detector.loss(scene(), output).item() == pytest.approx(entropy(-squares, PARTLY) + 0.01 * pull, rel=1e-4)
 
 
 def test_real():
@@ -133,9 +127,7 @@ def test_apf():
     )
     assert squares.min(1) == score(detector, output)
     pull = squares[np.arange(900), PARTLY][PARTLY >= 0].mean()
-    assert detector.loss(scene(), output).item() == pytest.approx(
-        entropy(-squares, PARTLY) + 0.1 * pull, rel=1e-4
-    )
+    assert detector.loss(scene(), output).item() == pytest.approx(entropy(-squares, PARTLY) + 0.1 * pull, rel=1e-4)
 
 
 def test_pdf(monkeypatch):
@@ -153,17 +145,13 @@ def test_the_papers_learners():
         np.column_stack([LOGITS + FEATURES[:, 4:7], FEATURES[:, 8]]),
         np.where(np.arange(900) < 99, 3, -1),
     )
-    soft = np.where(
-        labels[:, None] == 3, np.eye(4)[3], np.pad(special.softmax(LOGITS / 3, 1), ((0, 0), (0, 1)))
-    )
+    soft = np.where(labels[:, None] == 3, np.eye(4)[3], np.pad(special.softmax(LOGITS / 3, 1), ((0, 0), (0, 1))))
     expected = {
         "pdf": special.rel_entr(soft, special.softmax(student, 1)).sum(1).mean(),
         "finetune": entropy(student, labels),
         "feature-extraction": entropy(student, labels),
         "lwf": entropy(student, labels)
-        + stats.entropy(
-            special.softmax(LOGITS / 2, 1), special.softmax(student[:, :3] / 2, 1), axis=1
-        ).mean(),
+        + stats.entropy(special.softmax(LOGITS / 2, 1), special.softmax(student[:, :3] / 2, 1), axis=1).mean(),
         "real": entropy(student, np.where(labels == 3, 3, LABELS)),
     }
     outputs = [SimpleNamespace(logits=torch.tensor(logits)) for logits in (student, LOGITS)]

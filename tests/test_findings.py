@@ -45,20 +45,14 @@ def test_the_tanks_are_found_ranked_grouped_and_learned(trained, tmp_path):
     findings = read(tmp_path)
     assert pyogrio.read_info(tmp_path / "findings.gpkg", layer="findings")["crs"] == "EPSG:32631"
     assert [row["score"] for row in findings] == sorted((row["score"] for row in findings), reverse=True)
-    assert on_tanks(findings) == findings[: len(tanks())] and {
-        row["group"] for row in on_tanks(findings)
-    } == {1}
-    assert all(
-        80 < row["size"] < 300 and row["label"] == "" and row["shape"].is_valid for row in on_tanks(findings)
-    )
+    assert on_tanks(findings) == findings[: len(tanks())] and {row["group"] for row in on_tanks(findings)} == {1}
+    assert all(80 < row["size"] < 300 and row["label"] == "" and row["shape"].is_valid for row in on_tanks(findings))
 
     label(tmp_path, on_tanks(findings), "Fuel tank")
     learned, _ = newfound.learn(model, tmp_path)
     assert (learned.classes[-1].name, learned.classes[-1].code) == ("Fuel tank", 64)
     (summary,) = newfound.predict(learned, folder / "dataset.toml", tmp_path / "after")
-    assert summary.shares["Fuel tank"] == pytest.approx(
-        (plan_town(88, 2, tanks=True).label == TANK).mean(), rel=0.35
-    )
+    assert summary.shares["Fuel tank"] == pytest.approx((plan_town(88, 2, tanks=True).label == TANK).mean(), rel=0.35)
 
 
 def test_members_are_the_objects_own_points(point_model, lidar, tmp_path):
@@ -112,9 +106,7 @@ def test_decisions_made_with_gdal_survive_a_second_discover(point_model, lidar, 
     assert decided.keys() == {here["id"], there["id"]} and decided[here["id"]]["note"] == "visit"
     assert decided[there["id"]]["shape"] == there["shape"] and decided[here["id"]]["score"] != here["score"]
     assert len(on_tanks(read(tmp_path))) == len(tanks())
-    listed = subprocess.run(
-        ["ogrinfo", "-so", tmp_path / "findings.gpkg", "findings"], capture_output=True, text=True
-    )
+    listed = subprocess.run(["ogrinfo", "-so", tmp_path / "findings.gpkg", "findings"], capture_output=True, text=True)
     assert (
         f"Feature Count: {len(read(tmp_path))}" in listed.stdout
         and "UTM zone 31N" in listed.stdout

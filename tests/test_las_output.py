@@ -33,14 +33,10 @@ def fill_everything(las):
         las.evlrs = VLRList([laspy.VLR("someone", 8, "long", b"x" * 70_000)])
 
 
-@pytest.mark.parametrize(
-    ("point_format", "suffix"), [(0, "las"), (1, "laz"), (3, "LAZ"), (6, "las"), (8, "laz")]
-)
+@pytest.mark.parametrize(("point_format", "suffix"), [(0, "las"), (1, "laz"), (3, "LAZ"), (6, "las"), (8, "laz")])
 def test_every_field_and_record_is_kept(point_model, cloud, tmp_path, point_format, suffix):
     crs = pyproj.CRS.from_epsg(2154)
-    path = write_las(
-        tmp_path / f"a.{suffix}", cloud, point_format, crs, (0.002, 0.005, 0.001), fill_everything
-    )
+    path = write_las(tmp_path / f"a.{suffix}", cloud, point_format, crs, (0.002, 0.005, 0.001), fill_everything)
     given, result = laspy.read(path), predict_las(point_model, path)
     assert list(result.point_format.dimension_names) == [*given.point_format.dimension_names, *OURS]
     for name in given.points.array.dtype.names:
@@ -73,16 +69,13 @@ def test_predicting_an_output_replaces_our_fields(point_model, cloud, tmp_path):
 
 @pytest.mark.parametrize(("point_format", "widened"), [(0, 6), (3, 7), (6, 6)])
 def test_set_classification_fills_only_what_it_may(point_model, cloud, tmp_path, point_format, widened):
-    path = write_las(
-        tmp_path / "a.las", cloud, point_format, pyproj.CRS.from_epsg(2154), edit=fill_everything
-    )
+    path = write_las(tmp_path / "a.las", cloud, point_format, pyproj.CRS.from_epsg(2154), edit=fill_everything)
     given = laspy.read(path)
     result = predict_las(point_model, path, set_classification=True, replace=[4], false_alarms=0.3)
     delivered = np.array(given.classification)
     assert result.point_format.id == widened and result.header.parse_crs().to_epsg() == 2154
     assert (
-        result.classification
-        == np.where(np.isin(delivered, (0, 1, 4)), result.PredictedClassification, delivered)
+        result.classification == np.where(np.isin(delivered, (0, 1, 4)), result.PredictedClassification, delivered)
     ).all()
     assert 254 in result.classification
     for name in ("X", "synthetic", "key_point", "withheld", "return_number", "user_data", "normal"):
@@ -93,9 +86,7 @@ def test_descriptions_spread_over_several_records_are_all_kept(point_model, clou
     path = write_las(tmp_path / "a.las", cloud, edit=fill_everything)
     given = laspy.read(path)
     (record,) = given.header.vlrs.extract("ExtraBytesVlr")
-    given.header.vlrs.extend(
-        laspy.VLR("LASF_Spec", 4, "", bytes(field)) for field in record.extra_bytes_structs
-    )
+    given.header.vlrs.extend(laspy.VLR("LASF_Spec", 4, "", bytes(field)) for field in record.extra_bytes_structs)
     given.write(path)
     result = predict_las(point_model, path)
     assert list(result.point_format.extra_dimension_names) == ["range", "normal", *OURS]

@@ -17,34 +17,21 @@ def industrial(lidar):
 
 
 def learn(model, scene, **options):
-    data = newfound.Dataset.from_arrays(
-        {"ground": 2, "tree": 5, "building": 6, "storage_tank": TANK}, [scene]
-    )
+    data = newfound.Dataset.from_arrays({"ground": 2, "tree": 5, "building": 6, "storage_tank": TANK}, [scene])
     return newfound.learn(model, data, add="storage_tank", **options)[0]
 
 
 def test_a_learned_class_is_labelled_and_no_longer_flagged(trained, tmp_path):
     model, folder = trained
     stored = model.path.read_bytes()
-    learned, printed = newfound.learn(
-        model.path, folder / "tanks.toml", tmp_path / "m.safetensors", add="storage_tank"
-    )
-    before, after = (
-        newfound.evaluate(m, folder / "dataset.toml") for m in (model, tmp_path / "m.safetensors")
-    )
-    assert (
-        after["classes"]["storage_tank"]["iou"] > 0.8 and printed["learned"]["storage_tank"]["recall"] > 0.85
-    )
-    assert (
-        after["classes"]["storage_tank"]["false_alarms"] < 0.2 < before["recall"]
-        and after["false_alarms"] < 0.05
-    )
+    learned, printed = newfound.learn(model.path, folder / "tanks.toml", tmp_path / "m.safetensors", add="storage_tank")
+    before, after = (newfound.evaluate(m, folder / "dataset.toml") for m in (model, tmp_path / "m.safetensors"))
+    assert after["classes"]["storage_tank"]["iou"] > 0.8 and printed["learned"]["storage_tank"]["recall"] > 0.85
+    assert after["classes"]["storage_tank"]["false_alarms"] < 0.2 < before["recall"] and after["false_alarms"] < 0.05
     assert all(after["classes"][name]["iou"] > own["iou"] - 0.06 for name, own in before["classes"].items())
     assert model.path.read_bytes() == stored
     lineage = newfound.info(learned.path)["lineage"]
-    assert [step["command"] for step in lineage] == ["train", "learn"] and lineage[1][
-        "parent"
-    ] == model.checksum
+    assert [step["command"] for step in lineage] == ["train", "learn"] and lineage[1]["parent"] == model.checksum
 
 
 def test_scrambling_the_old_labels_changes_nothing(point_model, industrial):
@@ -78,9 +65,7 @@ def test_classes_are_learned_in_turn_and_the_rest_stay_unknown(lidar):
 
 
 def test_feature_extraction_moves_only_the_new_output(point_model, industrial, few_samples):
-    after = learn(
-        point_model, industrial, learner="feature-extraction", steps=5
-    ).network.backbone.state_dict()
+    after = learn(point_model, industrial, learner="feature-extraction", steps=5).network.backbone.state_dict()
     for name, before in point_model.network.backbone.state_dict().items():
         assert torch.equal(after[name][:3] if name.startswith("classifier") else after[name], before), name
 

@@ -6,7 +6,7 @@ from sklearn import metrics
 
 from newfound.core.kind import Block
 from newfound.evaluation.metrics import Tally
-from newfound.model.calibration import Calibration, KnownScores
+from newfound.model.calibration import Calibration, sample_known
 
 seeds = st.integers(0, 10_000)
 
@@ -43,10 +43,9 @@ def test_figures_equal_scikit_learns(seed, scale, ties):
     assert tally.flagged(slice(3)) == pytest.approx((score[known] > 1.5 * scale).mean())
 
 
-def fitted(score, labels):
-    scores = KnownScores(labels.max() + 1)
-    scores.add([block(score, labels)])
-    return Calibration.fit(scores)
+def fitted(score, labels, even=False):
+    calibration = Calibration.fit(sample_known([block(score, labels, labels)], labels.max() + 1), even)
+    return lambda raw, closest=0: calibration(raw, closest)
 
 
 @given(seeds, st.sampled_from(["normal", "exponential", "standard_cauchy"]))
@@ -71,6 +70,8 @@ def test_a_class_that_is_rare_in_validation_does_not_bear_the_false_alarms():
     score = rng.normal(size=100_000) + 4 * labels
     assert (score[labels == 1] > np.quantile(score, 0.98)).mean() > 0.9  # what pooling would do
     assert (fitted(score, labels)(score[labels == 1]) > -np.log10(0.02)).mean() < 0.1
+    evened = fitted(score, labels, even=True)(score, labels) > -np.log10(0.02)
+    assert evened[labels == 1].mean() == pytest.approx(0.04, abs=0.01) and 0.01 < evened.mean() < 0.025
 
 
 def test_a_constant_score_flags_nothing():

@@ -71,9 +71,7 @@ def test_ambiguous_text_gets_a_message_naming_the_cause(tmp_path, text, cause):
 def write_ply(path, records, style):
     types = {"<f8": "double", "|u1": "uchar", "<u2": "ushort"}
     lines = [f"property {types[records.dtype[name].str]} {name}" for name in records.dtype.names]
-    header = "\n".join(
-        ["ply", f"format {style} 1.0", f"element vertex {len(records)}", *lines, "end_header\n"]
-    )
+    header = "\n".join(["ply", f"format {style} 1.0", f"element vertex {len(records)}", *lines, "end_header\n"])
     text = "".join(" ".join(map(repr, row)) + "\n" for row in records.tolist()).encode()
     binary = records.astype(records.dtype.newbyteorder(">" if "big" in style else "<")).tobytes()
     path.write_bytes(header.encode() + (text if style == "ascii" else binary))
@@ -82,7 +80,9 @@ def write_ply(path, records, style):
 def write_pcd(path, records):
     kinds = [records.dtype[name] for name in records.dtype.names]
     header = f"VERSION 0.7\nFIELDS {' '.join(records.dtype.names)}\nSIZE {' '.join(str(k.itemsize) for k in kinds)}\n"
-    header += f"TYPE {' '.join(k.kind.upper() for k in kinds)}\nCOUNT{' 1' * len(kinds)}\nWIDTH {len(records)}\nHEIGHT 1\n"
+    header += (
+        f"TYPE {' '.join(k.kind.upper() for k in kinds)}\nCOUNT{' 1' * len(kinds)}\nWIDTH {len(records)}\nHEIGHT 1\n"
+    )
     path.write_bytes(
         f"{header}VIEWPOINT 0 0 0 1 0 0 0\nPOINTS {len(records)}\nDATA binary\n".encode() + records.tobytes()
     )
@@ -95,9 +95,7 @@ WRITERS = {
     "a.pcd": write_pcd,
     "a.npy": np.save,
     "a.npz": lambda path, records: np.savez(path, **{name: records[name] for name in records.dtype.names}),
-    "a.csv": lambda path, records: np.savetxt(
-        path, records, "%.17g", ",", header=",".join(records.dtype.names)
-    ),
+    "a.csv": lambda path, records: np.savetxt(path, records, "%.17g", ",", header=",".join(records.dtype.names)),
 }
 
 
@@ -122,22 +120,16 @@ def test_another_format_is_written_as_laz_with_all_its_columns(point_model, lida
     result = predict_las(point_model, tmp_path / name)
     assert np.abs(result.xyz - xyz).max() < 1e-4 and np.abs(result.nx - extra).max() < 1e-12
     assert (result.intensity == cloud["intensity"]).all()
-    assert (
-        result.PredictedClassification != point_model.predict({"xyz": xyz, **cloud}).classes
-    ).mean() < 1e-3
+    assert (result.PredictedClassification != point_model.predict({"xyz": xyz, **cloud}).classes).mean() < 1e-3
 
 
 def test_each_e57_scan_is_moved_by_its_pose(tmp_path):
     import pye57
 
-    scan = dict(
-        zip(("cartesianX", "cartesianY", "cartesianZ"), np.array([[1.0, 2], [0, 0], [0, 5]]), strict=True)
-    )
+    scan = dict(zip(("cartesianX", "cartesianY", "cartesianZ"), np.array([[1.0, 2], [0, 0], [0, 5]]), strict=True))
     with pye57.E57(str(tmp_path / "a.e57"), "w") as e57:
         e57.write_scan_raw(scan, rotation=np.array([1.0, 0, 0, 0]), translation=np.zeros(3))
-        e57.write_scan_raw(
-            scan, rotation=np.array([0.5**0.5, 0, 0, 0.5**0.5]), translation=np.array([10.0, 0, 1])
-        )
+        e57.write_scan_raw(scan, rotation=np.array([0.5**0.5, 0, 0, 0.5**0.5]), translation=np.array([10.0, 0, 1]))
     expected = [[1, 0, 0], [2, 0, 5], [10, 1, 1], [10, 2, 6]]
     assert read(tmp_path / "a.e57", "x", "y", "z") == pytest.approx(np.array(expected), abs=1e-5)
 

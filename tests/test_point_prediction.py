@@ -52,9 +52,7 @@ def test_tile_size_changes_under_one_percent(point_model, cloud, clean, tile):
 
 
 def test_the_order_of_points_is_kept_through_many_chunks(point_model, cloud, tmp_path, monkeypatch):
-    path = write_las(
-        tmp_path / "a.laz", subset(cloud, np.random.default_rng(0).permutation(len(cloud["xyz"])))
-    )
+    path = write_las(tmp_path / "a.laz", subset(cloud, np.random.default_rng(0).permutation(len(cloud["xyz"]))))
     whole = point_model.predict(arrays_of(path))
     monkeypatch.setattr(las.Las.chunks, "__defaults__", (base.CHUNK // 50,))
     result = predict_las(point_model, path)
@@ -63,10 +61,7 @@ def test_the_order_of_points_is_kept_through_many_chunks(point_model, cloud, tmp
 
 
 def test_intensity_on_another_scale_changes_nothing(point_model, cloud, clean):
-    assert (
-        changed(point_model.predict(cloud | {"intensity": cloud["intensity"] / 4096}).classes, clean.classes)
-        < 1e-3
-    )
+    assert changed(point_model.predict(cloud | {"intensity": cloud["intensity"] / 4096}).classes, clean.classes) < 1e-3
 
 
 def geotiff_units(horizontal, vertical):
@@ -86,9 +81,7 @@ def geotiff_units(horizontal, vertical):
     ],
 )
 def test_other_units_are_converted(point_model, cloud, clean, tmp_path, per_unit, options):
-    path = write_las(
-        tmp_path / "a.laz", cloud | {"xyz": cloud["xyz"] / per_unit}, scales=[1e-4] * 3, **options
-    )
+    path = write_las(tmp_path / "a.laz", cloud | {"xyz": cloud["xyz"] / per_unit}, scales=[1e-4] * 3, **options)
     assert changed(predict_las(point_model, path).PredictedClassification, clean.classes) < 0.01
 
 

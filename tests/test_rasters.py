@@ -52,9 +52,7 @@ def test_bands_stored_blue_first_are_used_as_what_they_are(rgb_model, rgb, clean
 def test_near_infrared_tagged_as_alpha_is_a_band(rgb, tmp_path):
     bands = np.concatenate([rgb, rgb[1:2] // 2])
     bands[3, :9] = 0
-    with open_raster(
-        Source("", (write_tif(tmp_path / "a.tif", bands, tagged(RED, GREEN, BLUE, ALPHA)),))
-    ) as raster:
+    with open_raster(Source("", (write_tif(tmp_path / "a.tif", bands, tagged(RED, GREEN, BLUE, ALPHA)),))) as raster:
         values, valid = raster.read(Window(0, 0, *raster.shape))
     assert (values == bands).all() and valid.all()
 
@@ -85,9 +83,7 @@ def test_scale_and_offset_are_applied(rgb_model, rgb, clean, tmp_path):
     ).all()
 
 
-@pytest.mark.parametrize(
-    "convert", [lambda rgb: rgb.astype(np.uint16) * 257, lambda rgb: rgb.astype(np.float32) / 255]
-)
+@pytest.mark.parametrize("convert", [lambda rgb: rgb.astype(np.uint16) * 257, lambda rgb: rgb.astype(np.float32) / 255])
 def test_a_range_far_from_trainings_is_named(rgb_model, rgb, tmp_path, convert):
     with pytest.raises(newfound.NewfoundError, match="ran from 0 to 255 in training"):
         predict_tif(rgb_model, write_tif(tmp_path / "a.tif", convert(rgb)))
@@ -116,9 +112,7 @@ def test_shifting_the_window_grid_leaves_no_seam(rgb_model, imagery):
     assert max(difference.mean(0).max(), difference.mean(1).max()) < 0.05
 
 
-@pytest.mark.parametrize(
-    "grid", [GRID @ Affine.rotation(30), GRID @ Affine.scale(1, -1), GRID @ Affine.scale(1, 1.05)]
-)
+@pytest.mark.parametrize("grid", [GRID @ Affine.rotation(30), GRID @ Affine.scale(1, -1), GRID @ Affine.scale(1, 1.05)])
 def test_the_full_transform_is_kept(rgb_model, rgb, tmp_path, grid):
     predict_tif(rgb_model, write_tif(tmp_path / "a.tif", rgb, transform=grid))
     for name in ("a.classes.tif", "a.score.tif"):
@@ -137,9 +131,7 @@ def test_a_world_file_georeferences_a_png(rgb_model, rgb, tmp_path):
 
 
 def test_another_pixel_size_is_resampled_and_written_on_the_inputs_grid(rgb_model, rgb, clean, tmp_path):
-    finer = write_tif(
-        tmp_path / "a.tif", rgb.repeat(2, 1).repeat(3, 2), transform=GRID @ Affine.scale(1 / 3, 1 / 2)
-    )
+    finer = write_tif(tmp_path / "a.tif", rgb.repeat(2, 1).repeat(3, 2), transform=GRID @ Affine.scale(1 / 3, 1 / 2))
     classes, _ = predict_tif(rgb_model, finer)
     assert (classes != clean.classes.repeat(2, 0).repeat(3, 1)).mean() < 0.02
 
@@ -153,9 +145,7 @@ def test_band_files_and_a_height_on_another_grid_are_stacked(raster_model, image
         np.pad(height, ((0, 0), (8, 8), (4, 4))),
         transform=GRID @ Affine.translation(-4, -8),
     )
-    (tmp_path / "d.toml").write_text(
-        '[[predict]]\nbands = ["*_r.tif", "*_g.tif", "*_b.tif"]\nheight = "ndsm.tif"'
-    )
+    (tmp_path / "d.toml").write_text('[[predict]]\nbands = ["*_r.tif", "*_g.tif", "*_b.tif"]\nheight = "ndsm.tif"')
     expected = raster_model.predict(np.concatenate([rgb, height]).transpose(1, 2, 0))
     assert (predict_tif(raster_model, tmp_path / "d.toml")[0] != expected.classes).mean() < 1e-3
 
@@ -172,9 +162,7 @@ def test_gdalinfo_sees_the_grid_colours_names_and_nodata(rgb_model, rgb, tmp_pat
         "unknown",
     )
     assert (
-        band["colorTable"]["entries"][254] == [255, 20, 147, 255]
-        and band["overviews"]
-        and band["block"] == [256, 256]
+        band["colorTable"]["entries"][254] == [255, 20, 147, 255] and band["overviews"] and band["block"] == [256, 256]
     )
 
 

@@ -42,9 +42,7 @@ def test_only_the_page_itself_is_answered(point_model, lidar, tmp_path):
         assert status("/label", decision, Origin="http://example.org") == 403
         assert status("/label", decision, **{"Content-Type": "text/plain"}) == 400
         assert status("/label", {"ids": 1}) == status("/scene/999999") == 400
-        assert {status(path) for path in ("/findings.gpkg", "/test.laz", "/../server.py", "/scene/../1")} == {
-            404
-        }
+        assert {status(path) for path in ("/findings.gpkg", "/test.laz", "/../server.py", "/scene/../1")} == {404}
         assert not any(labels(server))
 
 

@@ -46,9 +46,7 @@ def test_a_removed_class_reaches_nothing_in_the_model(town, kind):
         for scene in scenes if scramble else ():
             scene["xyz" if kind == "points" else "image"][scene["labels"] == 6] += 9
         data = newfound.Dataset.from_arrays({"ground": 2, "tree": 5, "building": 6}, scenes[:1], scenes[1:])
-        return newfound.train(
-            data, hide="Building", hidden_as=hidden_as, steps=3, config=quick(kind, detector="msp")
-        )
+        return newfound.train(data, hide="Building", hidden_as=hidden_as, steps=3, config=quick(kind, detector="msp"))
 
     assert same(train(False, "removed"), train(True, "removed"))
     assert not same(train(False, "unlabelled"), train(True, "unlabelled"))
@@ -56,9 +54,7 @@ def test_a_removed_class_reaches_nothing_in_the_model(town, kind):
 
 def test_a_killed_run_resumes_to_the_same_model(lidar, tmp_path, monkeypatch, capsys):
     def train(name):
-        return newfound.train(
-            lidar / "dataset.toml", tmp_path / name, steps=8, config=quick("points", detector="msp")
-        )
+        return newfound.train(lidar / "dataset.toml", tmp_path / name, steps=8, config=quick("points", detector="msp"))
 
     whole, step, steps = train("whole.safetensors"), loop._Module.training_step, []
 
@@ -112,9 +108,7 @@ def contract(kind, folder, path, config):
     """What every backbone and detector must do: train, take any size, and predict the same after saving."""
     scene = arrays(kind, folder, "val")
     scene = {
-        name: values[:160, :200]
-        if kind == "rasters"
-        else values[scene["xyz"][:, 0] < scene["xyz"][:, 0].min() + 30]
+        name: values[:160, :200] if kind == "rasters" else values[scene["xyz"][:, 0] < scene["xyz"][:, 0].min() + 30]
         for name, values in scene.items()
     }
     model = newfound.train(
@@ -133,9 +127,7 @@ def contract(kind, folder, path, config):
 )
 def test_every_detector_keeps_the_contract_and_survives_learning(town, tmp_path, kind, name, few_samples):
     model, scene = contract(kind, town[kind], tmp_path / "m.safetensors", quick(kind, detector=name, width=8))
-    learned, _ = newfound.learn(
-        model, newfound.Dataset.from_arrays({"building": 6}, [scene]), add="building", steps=1
-    )
+    learned, _ = newfound.learn(model, newfound.Dataset.from_arrays({"building": 6}, [scene]), add="building", steps=1)
     assert np.isfinite(learned.predict(scene).score).all() and len(learned.classes) == 3
 
 

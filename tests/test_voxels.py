@@ -28,13 +28,10 @@ def test_voxels_and_neighbours_equal_a_brute_force_search(seed, count):
     for voxel, (x, y, _) in enumerate(cells):
         assert level.table[voxel] == pytest.approx(table[expected == voxel].mean(0), abs=1e-4)
         for slot, (dx, dy) in enumerate((d for d in np.ndindex(3, 3) if d != (1, 1)), 1):
-            rings = [
-                np.flatnonzero((cells[:, :2] == (x + (dx - 1) * k, y + (dy - 1) * k)).all(1)) for k in (1, 2)
-            ]
+            rings = [np.flatnonzero((cells[:, :2] == (x + (dx - 1) * k, y + (dy - 1) * k)).all(1)) for k in (1, 2)]
             found = next((ring for ring in rings if len(ring)), np.array([voxel]))
             assert (
-                level.neighbours[voxel, slot]
-                == found[np.abs(level.table[found, 2] - level.table[voxel, 2]).argmin()]
+                level.neighbours[voxel, slot] == found[np.abs(level.table[found, 2] - level.table[voxel, 2]).argmin()]
             )
 
 
@@ -45,9 +42,7 @@ def test_neighbour_maximum_and_its_gradient_equal_pytorchs(seed, dtype):
     index, weights = torch.randint(15, (20, 4), dtype=torch.int32), torch.randint(5, (20, 8))
     ours, theirs = gather_max(values, index), values[index.long()].max(1)[0]
     assert torch.equal(ours, theirs)
-    assert torch.equal(
-        *(torch.autograd.grad((result * weights).sum(), values)[0] for result in (ours, theirs))
-    )
+    assert torch.equal(*(torch.autograd.grad((result * weights).sum(), values)[0] for result in (ours, theirs)))
 
 
 @given(seeds)

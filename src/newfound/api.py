@@ -82,9 +82,7 @@ def predict(
     if set_classification and model.kind.name != "points":
         raise NewfoundError("--set-classification is for point clouds; leave it out")
     style = Style(model.classes, threshold(false_alarms), (0, 1, *replaced) if set_classification else ())
-    summaries, _ = predict_batch(
-        model, gather(files, model.kind.name, Path(out)), Path(out), style, scheduler
-    )
+    summaries, _ = predict_batch(model, gather(files, model.kind.name, Path(out)), Path(out), style, scheduler)
     if any(summary.error for summary in summaries):
         raise BatchError(summaries)
     return summaries
@@ -154,9 +152,7 @@ def learn(
     from newfound.training.learn import Options, dataset_lesson, learn_lesson
 
     model = load(model, device)
-    options = Options.parse(
-        {"learner": learner, "steps": steps, "seed": seed, "temperature": temperature}, "options"
-    )
+    options = Options.parse({"learner": learner, "steps": steps, "seed": seed, "temperature": temperature}, "options")
     dataset = data if isinstance(data, Dataset) or not is_findings(Path(data)) else None
     opened = None if dataset is None else Dataset.open(dataset)
     with _workplace(out, _inputs(model, opened)) as work:
@@ -183,9 +179,7 @@ def discover(
     from newfound.findings.discover import discover_findings
 
     model = load(model, device)
-    return discover_findings(
-        model, gather(files, model.kind.name, Path(out)), Path(out), false_alarms, scheduler
-    )
+    return discover_findings(model, gather(files, model.kind.name, Path(out)), Path(out), false_alarms, scheduler)
 
 
 def review(folder: PathLike, *, port: int = 0, browser: bool = True) -> None:
@@ -237,9 +231,7 @@ def info(path: PathLike) -> dict[str, Any]:
             "classes": {item.name: item.code for item in card.classes},
             "backbone": card.settings.backbone,
             "detector": card.settings.detector,
-            "parameters": sum(
-                tensor.numel() for name, tensor in tensors.items() if name.startswith("network.")
-            ),
+            "parameters": sum(tensor.numel() for name, tensor in tensors.items() if name.startswith("network.")),
             "inputs": card.recipe,
             "steps": card.settings.steps,
             "hidden": card.settings.hide,
@@ -256,9 +248,7 @@ def _dataset_info(dataset: Dataset) -> dict[str, Any]:
     kind, labelling, splits = KINDS[dataset.kind], Labelling.of(dataset.classes, dataset.classes), {}
     for split, sources in dataset.splits.items():
         counts = [kind.count(source, labelling) for source in sources if split != "predict"]
-        totals = {
-            item.name: sum(own.get(place, 0) for own in counts) for place, item in enumerate(dataset.classes)
-        }
+        totals = {item.name: sum(own.get(place, 0) for own in counts) for place, item in enumerate(dataset.classes)}
         splits[split] = {
             "files": len(sources),
             "labelled": {name: total for name, total in totals.items() if total},
@@ -277,9 +267,7 @@ def _names(given: Names | None) -> list[str] | None:
 def _settings(config: Config, overrides: dict[str, Any]) -> Settings:
     table = dict(config) if isinstance(config, Mapping) else read_toml(Path(config)) if config else {}
     Settings.parse(table, "config" if isinstance(config, Mapping) else config)
-    return Settings.parse(
-        table | {name: value for name, value in overrides.items() if value is not None}, "options"
-    )
+    return Settings.parse(table | {name: value for name, value in overrides.items() if value is not None}, "options")
 
 
 def _inputs(model: Model, dataset: Dataset | None) -> list[Path]:

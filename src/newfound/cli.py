@@ -21,19 +21,13 @@ app = typer.Typer(
 )
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
-Dataset = Annotated[
-    Path, Argument(metavar="DATASET", help="A dataset file, or a folder of classified LAS/LAZ.")
-]
+Dataset = Annotated[Path, Argument(metavar="DATASET", help="A dataset file, or a folder of classified LAS/LAZ.")]
 Files = Annotated[list[Path], Argument(metavar="FILE...", help="Files, folders or a dataset file.")]
 NewModel = Annotated[Path, Option(metavar="MODEL", help="The model file to write.")]
 Folder = Annotated[Path, Option(metavar="DIR", help="The folder to write to.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 and so on. By default a GPU, if there is one.")]
-FalseAlarms = Annotated[
-    float, Option(metavar="RATE", help="The share of known elements that may be flagged.")
-]
-Scheduler = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
-]
+FalseAlarms = Annotated[float, Option(metavar="RATE", help="The share of known elements that may be flagged.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")]
 Steps = Annotated[int | None, Option(help="Training steps. By default, more for more data.")]
 Config = Annotated[Path | None, Option(metavar="FILE", help="Further settings, in TOML.")]
 Split = Annotated[str, Option(help="train, val or test.")]
@@ -88,9 +82,7 @@ def predict(
         raise NewfoundError(f"--replace takes codes from 0 to 255, such as 3,4,5, and not '{replace}'")
     options: dict[str, Any] = {"set_classification": set_classification, "replace": map(int, codes)}
     printing.summaries(
-        newfound.predict(
-            model, files, out, **options, false_alarms=false_alarms, scheduler=scheduler, device=device
-        )
+        newfound.predict(model, files, out, **options, false_alarms=false_alarms, scheduler=scheduler, device=device)
     )
 
 
@@ -100,9 +92,7 @@ def evaluate(
     dataset: Dataset,
     split: Split = "test",
     json: Annotated[Path | None, Option(metavar="FILE", help="Write every figure here.")] = None,
-    report: Annotated[
-        Path | None, Option(metavar="FILE.html", help="Write a page with pictures here.")
-    ] = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with pictures here.")] = None,
     false_alarms: FalseAlarms = 0.02,
     device: Device = None,
 ) -> None:
@@ -124,13 +114,9 @@ def discover(
     device: Device = None,
 ) -> None:
     """Predict, and list the unknown objects in findings.gpkg."""
-    found = newfound.discover(
-        model, files, out, false_alarms=false_alarms, scheduler=scheduler, device=device
-    )
+    found = newfound.discover(model, files, out, false_alarms=false_alarms, scheduler=scheduler, device=device)
     printing.summaries(found.summaries)
-    typer.echo(
-        f"{found.findings} findings in {found.groups} groups: {found.path}. Next: newfound review {out}"
-    )
+    typer.echo(f"{found.findings} findings in {found.groups} groups: {found.path}. Next: newfound review {out}")
 
 
 @app.command()
@@ -148,9 +134,7 @@ def review(
 @app.command()
 def learn(
     model: Model,
-    data: Annotated[
-        Path, Argument(metavar="DATASET|DIR", help="A dataset, or a folder of reviewed findings.")
-    ],
+    data: Annotated[Path, Argument(metavar="DATASET|DIR", help="A dataset, or a folder of reviewed findings.")],
     out: NewModel,
     add: Annotated[str | None, Option(metavar="A,B", help="The dataset's classes to learn.")] = None,
     learner: Annotated[
@@ -188,9 +172,7 @@ def benchmark(
         list[str] | None,
         Option(metavar="A|NAME=A,B|none", help="A scenario; may be repeated. By default, each class."),
     ] = None,
-    detectors: Annotated[
-        str | None, Option(metavar="A,B|all", help="A name may carry options: pdf:gbd=false.")
-    ] = None,
+    detectors: Annotated[str | None, Option(metavar="A,B|all", help="A name may carry options: pdf:gbd=false.")] = None,
     protocols: Annotated[str, Option(metavar="A,B", help="removed, unlabelled, exhaustive.")] = "removed",
     seeds: Annotated[int, Option(min=1, help="How many.")] = 1,
     split: Split = "test",

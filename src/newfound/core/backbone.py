@@ -30,9 +30,7 @@ class Output:
 
 
 def dense(inputs: int, outputs: int, bias: bool = False) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Linear(inputs, outputs, bias=bias), nn.BatchNorm1d(outputs), nn.ReLU(inplace=True)
-    )
+    return nn.Sequential(nn.Linear(inputs, outputs, bias=bias), nn.BatchNorm1d(outputs), nn.ReLU(inplace=True))
 
 
 class Up(nn.Module):

@@ -71,9 +71,7 @@ class Class(BaseModel, frozen=True):
 
 def parse_classes(table: Mapping[str, Any]) -> tuple[Class, ...]:
     """Read `[classes]`: each name has a code, a colour, an attribute's value, or a list of them."""
-    values = {
-        name: list(value) if isinstance(value, list | tuple) else [value] for name, value in table.items()
-    }
+    values = {name: list(value) if isinstance(value, list | tuple) else [value] for name, value in table.items()}
     owners: dict[Any, str] = {}
     for name, items in values.items():
         for item in items:
@@ -84,9 +82,7 @@ def parse_classes(table: Mapping[str, Any]) -> tuple[Class, ...]:
             if isinstance(item, str) and item.startswith("#") and not re.fullmatch("#[0-9a-fA-F]{6}", item):
                 raise NewfoundError(f"class '{name}': '{item}' is no colour; write it as #RRGGBB")
             if owners.setdefault(plain(item), name) != name:
-                raise NewfoundError(
-                    f"classes '{owners[plain(item)]}' and '{name}' both list {item!r}; keep one"
-                )
+                raise NewfoundError(f"classes '{owners[plain(item)]}' and '{name}' both list {item!r}; keep one")
     free = (code for code in range(1, UNKNOWN) if str(code) not in owners)
     classes = []
     for name, items in values.items():
@@ -94,9 +90,7 @@ def parse_classes(table: Mapping[str, Any]) -> tuple[Class, ...]:
         words = [item for item in items if isinstance(item, str)]
         code = codes[0] if codes else next(free, NODATA)
         if code >= UNKNOWN:
-            raise NewfoundError(
-                f"class '{name}': its first code is written out, so it must be under {UNKNOWN}"
-            )
+            raise NewfoundError(f"class '{name}': its first code is written out, so it must be under {UNKNOWN}")
         colours = tuple(word.upper() for word in words if word.startswith("#"))
         texts = tuple(word for word in words if not word.startswith("#"))
         classes.append(Class(name=name, code=code, codes=codes, colours=colours, texts=texts))

@@ -21,7 +21,7 @@ MAX_TILE_THREADS = 8  # each holds one tile in memory
 
 @cache
 def _keep_freed_memory() -> None:
-    """Have glibc reuse large buffers. By default it hands each back, and faulting them in again takes a third of the time."""
+    """Have glibc reuse large buffers. Faulting them in afresh each time would take a third of the run."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         for option, value in ((trim_threshold, 1 << 30), (mmap_max, 0), (arena_max, 1)):
@@ -42,9 +42,7 @@ def find_device(name: str | None) -> torch.device:
 
 def is_main_process() -> bool:
     """False in the further processes of a run on several devices."""
-    return all(
-        os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
-    )
+    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
 
 
 def has_bfloat16(device: torch.device) -> bool:

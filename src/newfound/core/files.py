@@ -62,7 +62,5 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
         if path.is_dir():
             raise NewfoundError(f"{path}: is a folder; give the name of a file to write")
         if path.exists() and (path.stat().st_dev, path.stat().st_ino) in taken:
-            raise NewfoundError(
-                f"{path}: this is an input, which is never overwritten; choose another output"
-            )
+            raise NewfoundError(f"{path}: this is an input, which is never overwritten; choose another output")
         path.parent.mkdir(parents=True, exist_ok=True)

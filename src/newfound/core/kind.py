@@ -23,6 +23,7 @@ class Verdict(NamedTuple):
     """What the model makes of each element of a scene."""
 
     logits: np.ndarray
+    closest: np.ndarray
     score: np.ndarray
 
 
@@ -98,7 +99,11 @@ class Places:
 
     def __init__(self, squares: dict[int, np.ndarray]) -> None:
         self.squares = squares
-        self.chances = {target: np.cumsum(np.sqrt(rows[:, 3])) for target, rows in squares.items()}
+        self.chances = {}
+        for target, rows in squares.items():
+            # Roots keep one large object, or one large input, from crowding out the others.
+            weights = np.sqrt(rows[:, 3])
+            self.chances[target] = np.cumsum(weights / np.sqrt(np.bincount(rows[:, 0], weights))[rows[:, 0]])
 
     def draw(self, target: int, rng: np.random.Generator) -> list[int]:
         chances = self.chances[target]
@@ -113,9 +118,7 @@ class Crops(ABC):
     area: float  # of the inputs, in the same unit
 
     @abstractmethod
-    def batch(
-        self, rng: np.random.Generator, targets: Sequence[int], size: int, augment: bool, rescale: bool
-    ) -> Scene:
+    def batch(self, rng: np.random.Generator, targets: Sequence[int], size: int, augment: bool, rescale: bool) -> Scene:
         """One crop round an element of each target. With `rescale`, some objects change size and become OTHER."""
 
     @abstractmethod

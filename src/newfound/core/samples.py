@@ -46,6 +46,11 @@ class Samples:
     def __len__(self) -> int:
         return len(self["labels"])
 
+    @property
+    def label_free(self) -> Tensor:
+        """The columns that training has not shaped."""
+        return torch.cat([self[name] for name in ("descriptors", "frozen") if name in self.columns], 1)
+
     def rows(self, index: Tensor) -> "Samples":
         return Samples({name: values[index] for name, values in self.columns.items()})
 
@@ -56,9 +61,7 @@ class Samples:
         """A random choice of no more than `count` of each label; the same one for the same labels."""
         order = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))
         labels = self["labels"][order]
-        return self.rows(
-            torch.cat([order[:0], *(order[labels == label][:count] for label in labels.unique())])
-        )
+        return self.rows(torch.cat([order[:0], *(order[labels == label][:count] for label in labels.unique())]))
 
     def correct(self, classes: int) -> Iterable["Samples"]:
         """For each class, the samples that the network got right, or all of its samples if too few were."""

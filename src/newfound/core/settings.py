@@ -27,7 +27,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise NewfoundError(f"{path}: not valid TOML: {one_line(error)}{hint}") from error
 
 
-class Schema(BaseModel, extra="forbid", frozen=True):
+class Schema(BaseModel, extra="forbid"):
     """A table whose mistakes are reported in one line, with the nearest valid key."""
 
     @classmethod

@@ -16,7 +16,7 @@ class Spill:
     def __init__(self, dtype: DTypeLike, folder: Path | None) -> None:
         self.dtype = np.dtype(dtype)
         self.size = 0
-        self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=folder)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=str(folder) if folder else None)  # noqa: SIM115
         self._lock = threading.Lock()
 
     def append(self, records: np.ndarray) -> int:

@@ -122,9 +122,7 @@ def _from_las(path: Path) -> Dataset:
     if not paths:
         raise NewfoundError(f"{path}: holds no LAS or LAZ file; for other data, write a dataset file")
     names = {code: name for name, code in ASPRS.items()}
-    table = {
-        names.get(code, f"class_{code}"): code for code in range(UNKNOWN) if code not in ASPRS_UNLABELLED
-    }
+    table = {names.get(code, f"class_{code}"): code for code in range(UNKNOWN) if code not in ASPRS_UNLABELLED}
     sources = [Source(name, (file,)) for name, file in zip(relative_names(paths), paths, strict=True)]
     return Dataset(str(path), parse_classes(table), {"train": sources}, is_folder=True)
 
@@ -141,9 +139,7 @@ def _from_file(path: Path) -> Dataset:
         if len({plain(name) for name in parsed.classes}) < len(parsed.classes):
             raise NewfoundError("two classes have the same name but for case or spaces; rename one")
         classes = parse_classes(parsed.classes)
-        splits = {
-            split: _sources(entries, path.parent) for split in SPLITS if (entries := getattr(parsed, split))
-        }
+        splits = {split: _sources(entries, path.parent) for split in SPLITS if (entries := getattr(parsed, split))}
         _check_apart(splits)
     except NewfoundError as error:
         raise NewfoundError(f"{path}: {error}") from error
@@ -153,9 +149,7 @@ def _from_file(path: Path) -> Dataset:
 def _sources(entries: list[_Entry], root: Path) -> list[Source]:
     def matches(patterns: str | list[str], suffixes: tuple[str, ...]) -> list[Match]:
         listed = [patterns] if isinstance(patterns, str) else patterns
-        return list(
-            {match.path: match for pattern in listed for match in find(pattern, root, suffixes)}.values()
-        )
+        return list({match.path: match for pattern in listed for match in find(pattern, root, suffixes)}.values())
 
     found: dict[Path, Source] = {}
     for entry in entries:
@@ -173,12 +167,9 @@ def _sources(entries: list[_Entry], root: Path) -> list[Source]:
         tops = pair(files, heights, "height") if heights else nothing
         for place, match in enumerate(files):
             paths = (match.path, *(stack[place][0] for stack in stacks))
-            found[match.path] = Source(
-                "", paths, next(iter(tops[place]), None), masks[place], entry.attribute
-            )
+            found[match.path] = Source("", paths, next(iter(tops[place]), None), masks[place], entry.attribute)
     return [
-        replace(source, name=name)
-        for source, name in zip(found.values(), relative_names(list(found)), strict=True)
+        replace(source, name=name) for source, name in zip(found.values(), relative_names(list(found)), strict=True)
     ]
 
 
@@ -187,6 +178,4 @@ def _check_apart(splits: Mapping[str, Sequence[Source]]) -> None:
     training = {source.files[0].resolve() for source in splits.get("train", ())}
     for source in splits.get("val", ()):
         if source.files[0].resolve() in training:
-            raise NewfoundError(
-                f"{source} is in both [[train]] and [[val]]; keep them apart, or leave [[val]] out"
-            )
+            raise NewfoundError(f"{source} is in both [[train]] and [[val]]; keep them apart, or leave [[val]] out")

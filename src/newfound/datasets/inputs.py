@@ -22,13 +22,9 @@ def gather(given: Files, kind: str, out: Path | None = None) -> list[Source]:
         if not path.exists():
             raise NewfoundError(f"{path}: no such file or folder; check the path")
         if path.is_dir():
-            files = in_folder(
-                path, POINT_SUFFIXES if kind == "points" else RASTER_SUFFIXES, out and out.resolve()
-            )
+            files = in_folder(path, POINT_SUFFIXES if kind == "points" else RASTER_SUFFIXES, out and out.resolve())
             if not files:
-                raise NewfoundError(
-                    f"{path}: holds no {kind}, which is what this model reads; check the path"
-                )
+                raise NewfoundError(f"{path}: holds no {kind}, which is what this model reads; check the path")
             folders.append(path)
             sources += [Source("", (file,)) for file in files]
         elif path.suffix.lower() == ".toml":

@@ -13,9 +13,7 @@ _KEYS: tuple[Callable[[Match], tuple[str, ...]], ...] = (
 )
 
 
-def pair(
-    files: Sequence[Match], others: Sequence[Match], role: str, several: bool = False
-) -> list[tuple[Path, ...]]:
+def pair(files: Sequence[Match], others: Sequence[Match], role: str, several: bool = False) -> list[tuple[Path, ...]]:
     """The partners of each file: one each, unless `several` may cover it."""
     if len(files) == len(others) == 1 and not (files[0].wild and others[0].wild):
         return [(others[0].path,)]
@@ -29,10 +27,8 @@ def pair(
     if placed is not None and not _unmatched(files, others, placed):
         return placed
     lonely = _unmatched(files, others, best if placed is None else placed)
-    if lonely in (match.path for match in files):
-        raise NewfoundError(
-            f"{lonely}: no {role} file matches it by name or covers it; add one, or narrow the pattern"
-        )
+    if any(match.path == lonely for match in files):
+        raise NewfoundError(f"{lonely}: no {role} file matches it by name or covers it; add one, or narrow the pattern")
     raise NewfoundError(
         f"{lonely}: this {role} file matches no image by name or place; remove it, or narrow the pattern"
     )
@@ -48,9 +44,7 @@ def _by_name(
     return [tuple(paths) if len(paths) == 1 else () for paths in found]
 
 
-def _unmatched(
-    files: Sequence[Match], others: Sequence[Match], partners: list[tuple[Path, ...]]
-) -> Path | None:
+def _unmatched(files: Sequence[Match], others: Sequence[Match], partners: list[tuple[Path, ...]]) -> Path | None:
     used = {path for paths in partners for path in paths}
     lonely = [match.path for match, paths in zip(files, partners, strict=True) if not paths]
     return next(iter(lonely + [match.path for match in others if match.path not in used]), None)

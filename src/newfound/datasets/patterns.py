@@ -26,9 +26,7 @@ def find(pattern: str, root: Path, suffixes: Collection[str]) -> list[Match]:
     """Files by a pattern with `*`, `?`, `[]` and `**`, or in a folder. Letter case does not matter."""
     whole = root / Path(pattern.replace("\\", "/")).expanduser()
     if whole.is_dir():
-        found = [
-            Match(path, path.relative_to(whole).parts[:-1], path.stem) for path in in_folder(whole, suffixes)
-        ]
+        found = [Match(path, path.relative_to(whole).parts[:-1], path.stem) for path in in_folder(whole, suffixes)]
     elif whole.is_file():
         found = [Match(whole, (), "")]
     else:
@@ -39,9 +37,7 @@ def find(pattern: str, root: Path, suffixes: Collection[str]) -> list[Match]:
         )
         found = [match for match in _walk(base, parts, ()) if match.path.suffix.lower() in suffixes]
     if not found:
-        raise NewfoundError(
-            f"'{pattern}' matches no data file in {root}; paths are relative to the dataset file"
-        )
+        raise NewfoundError(f"'{pattern}' matches no data file in {root}; paths are relative to the dataset file")
     return found
 
 
@@ -50,9 +46,7 @@ def _walk(folder: Path, parts: Sequence[str], folders: tuple[str, ...]) -> Itera
     if rest and (folder / part).is_dir():
         yield from _walk(folder / part, rest, folders)
         return
-    entries = (
-        sorted(path for path in folder.iterdir() if not path.name.startswith(".")) if folder.is_dir() else []
-    )
+    entries = sorted(path for path in folder.iterdir() if not path.name.startswith(".")) if folder.is_dir() else []
     if part == "**":
         yield from _walk(folder, rest or ("*",), folders)
         for path in filter(Path.is_dir, entries):
@@ -72,9 +66,7 @@ def in_folder(folder: Path, suffixes: Collection[str], skip: Path | None = None)
     found = []
     for parent, folders, names in os.walk(folder):
         inner = (Path(parent, name) for name in folders if not name.startswith("."))
-        folders[:] = [
-            path.name for path in inner if path.resolve() != skip and not (path / OUR_FOLDER).exists()
-        ]
+        folders[:] = [path.name for path in inner if path.resolve() != skip and not (path / OUR_FOLDER).exists()]
         wanted = (name for name in names if not name.startswith(".") and not name.endswith(_OUR_RASTERS))
         found += [Path(parent, name) for name in wanted if Path(name).suffix.lower() in suffixes]
     data = [path for path in found if path.suffix.lower() != ".txt"]
@@ -86,7 +78,5 @@ def in_folder(folder: Path, suffixes: Collection[str], skip: Path | None = None)
 def relative_names(paths: Sequence[Path], folders: Sequence[Path] = ()) -> list[str]:
     """Each path from the deepest folder that holds them all, and `folders` too."""
     whole = [Path(os.path.normpath(path.absolute())) for path in paths]
-    root = os.path.commonpath(
-        [*(path.parent for path in whole), *(os.path.normpath(f.absolute()) for f in folders)]
-    )
+    root = os.path.commonpath([*(path.parent for path in whole), *(os.path.normpath(f.absolute()) for f in folders)])
     return [path.relative_to(root).as_posix() for path in whole]

@@ -40,6 +40,7 @@ class Detector(nn.Module):
     tuning_share: ClassVar[float] = 0.0  # the length of its own phase, against the closed-set phase's
     tunes_backbone: ClassVar[bool] = True  # if not, that phase leaves the shared backbone as it is
     rescales_objects: ClassVar[bool] = False
+    evens_classes: ClassVar[bool] = False  # whether calibration may offset its score class by class
     options: Any
 
     def __init__(self, backbone: Backbone, options: Schema) -> None:

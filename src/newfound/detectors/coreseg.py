@@ -43,9 +43,7 @@ class Decoder(nn.Module):
         self.paint = nn.Conv2d(w, bands, 1)
 
     def forward(self, maps: list[Tensor], labels: Tensor, film: Film) -> Tensor:
-        pairs = [
-            (own, torch.addcmul(beta, gamma, own)) for own, (gamma, beta) in zip(maps, film[1:], strict=True)
-        ]
+        pairs = [(own, torch.addcmul(beta, gamma, own)) for own, (gamma, beta) in zip(maps, film[1:], strict=True)]
         merged = self.blocks[0](joined(*pairs[3]))
         for block, pair in zip(list(self.blocks)[1:], reversed(pairs), strict=False):
             merged = block(joined(merged, *pair))
@@ -58,9 +56,7 @@ class Coreseg(Detector):
         learning_rate: PositiveFloat | None = 3e-3
         width: PositiveInt = 8  # the paper's is 64
         match_weight: Annotated[float, Field(gt=0, le=1)] = 0.9
-        dropout: Annotated[float, Field(ge=0, lt=1)] | None = (
-            None  # by default 0.5 at the paper's width, less below
-        )
+        dropout: Annotated[float, Field(ge=0, lt=1)] | None = None  # by default 0.5 at the paper's width, less below
         rebuild_unlabelled: bool = False
         batch: PositiveInt | None = 4
         crop: CropSize | None = 128
@@ -80,7 +76,7 @@ class Coreseg(Detector):
         dropout = min(0.5, width / 128) if options.dropout is None else options.dropout
         self.decoder = Decoder(backbone.bands, self.classes, width, dropout)
         initialise(self)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
         self._constant: dict[int, Film] = {}
 
     def train(self, mode: bool = True) -> "Coreseg":
@@ -112,14 +108,10 @@ class Coreseg(Detector):
         condition = self._condition(labels)
         film = self.film(condition)
         match = self.decoder(maps, condition, film)
-        other = self.decoder(
-            maps, condition[partner], [(gamma[partner], beta[partner]) for gamma, beta in film]
-        )
+        other = self.decoder(maps, condition[partner], [(gamma[partner], beta[partner]) for gamma, beta in film])
         weight = self.options.match_weight
         differing = counted[partner] & scene.seen & (labels != labels[partner])
-        return weight * _error(match, image, counted) + (1 - weight) * _error(
-            other, image[partner], differing
-        )
+        return weight * _error(match, image, counted) + (1 - weight) * _error(other, image[partner], differing)
 
     def constant_film(self, label: int, shape: tuple[int, ...]) -> Film:
         """The factors for a map of one class. They are computed once, on a small map whose middle is then repeated."""
@@ -127,17 +119,13 @@ class Coreseg(Detector):
         if min(shape) < _PROBE:
             return self.film(self._condition(torch.full((1, *shape), label, device=device)))
         if label not in self._constant:
-            self._constant[label] = self.film(
-                self._condition(torch.full((1, _PROBE, _PROBE), label, device=device))
-            )
+            self._constant[label] = self.film(self._condition(torch.full((1, _PROBE, _PROBE), label, device=device)))
         film = []
         for level, pair in enumerate(self._constant[label]):
             half = (_PROBE >> level) // 2
             places = [torch.arange(size >> level, device=device) for size in shape]
             rows, columns = (p.clamp_max(half) + (p - (len(p) - half)).clamp_min(0) for p in places)
-            gamma, beta = (
-                item.permute(0, 2, 3, 1)[:, rows][:, :, columns].permute(0, 3, 1, 2) for item in pair
-            )
+            gamma, beta = (item.permute(0, 2, 3, 1)[:, rows][:, :, columns].permute(0, 3, 1, 2) for item in pair)
             film.append((gamma, beta))
         return film
 
@@ -147,10 +135,7 @@ class Coreseg(Detector):
             maps = self._maps(scene, output)
             labels = torch.zeros_like(scene.seen, dtype=torch.long)
             return [
-                self.decoder(
-                    maps, self._condition(labels + label), self.constant_film(label, labels.shape[1:])
-                )
-                + 0.5
+                self.decoder(maps, self._condition(labels + label), self.constant_film(label, labels.shape[1:])) + 0.5
                 for label in range(self.classes)
             ]
 
@@ -177,8 +162,7 @@ class Coreseg(Detector):
             )
         )
         shown = {
-            name: torch.cat(list(interpolate(image[:3], 192)), 1).permute(1, 2, 0)
-            for name, image in images.items()
+            name: torch.cat(list(interpolate(image[:3], 192)), 1).permute(1, 2, 0) for name, image in images.items()
         }
         return Explanation(figures, {name: as_rgb(image) for name, image in shown.items()})
 

@@ -6,51 +6,25 @@ deviations over known validation elements and passed through a softplus, so that
 an alarming one, and their weighted sum is averaged over neighbours.
 """
 
+from typing import Any
+
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor, nn
 
 from newfound.core.backbone import Backbone, Output
+from newfound.core.bank import Prototypes
+from newfound.core.compute import mixed_precision
 from newfound.core.errors import NewfoundError
 from newfound.core.probe import Standardise, fit_probe, new_probe, pick
 from newfound.core.samples import Memory, Samples
 from newfound.core.scene import Scene
 from newfound.core.settings import Schema
-from newfound.detectors.bank import nearest
 from newfound.detectors.base import Detector
 
 # On points, the logits' size measured worse than nothing.
 _FOR_POINTS = {"descriptors": 2, "outliers": 1, "other": 6, "smoothing": 20}
 _FOR_RASTERS = {"descriptors": 1, "frozen": 1.5, "outliers": 1, "energy": 1.5, "other": 12, "smoothing": 8}
-_PROTOTYPES = 64  # of each class
-
-
-class Prototypes(nn.Module):
-    """The log distance to the nearest of some typical known vectors."""
-
-    centres: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.standardise = Standardise()
-        self.register_buffer("centres", torch.zeros(0))
-
-    def fit(self, vectors: Tensor, labels: Tensor) -> Tensor:
-        from sklearn.cluster import KMeans
-
-        vectors, centres = self.standardise.fit(vectors), []
-        for label in labels.unique():
-            own = vectors[labels == label].unique(dim=0).numpy()
-            centres.append(
-                torch.from_numpy(
-                    KMeans(min(_PROTOTYPES, len(own)), max_iter=20, random_state=0).fit(own).cluster_centers_
-                )
-            )
-        self.centres = torch.cat(centres)
-        return vectors
-
-    def forward(self, standardised: Tensor) -> Tensor:
-        return (nearest(standardised, self.centres) + 1e-3).log()
 
 
 class Fused(Detector):
@@ -64,18 +38,17 @@ class Fused(Detector):
         other: NonNegativeFloat | None = None
         smoothing: NonNegativeInt | None = None  # rounds of averaging
 
+    evens_classes = True
     weights: Tensor
 
     def __init__(self, backbone: Backbone, options: "Fused.Options") -> None:
         super().__init__(backbone, options)
         defaults = _FOR_RASTERS if backbone.map_widths else _FOR_POINTS
         self.wanted = {
-            name: weight
-            for name, weight in (defaults | options.model_dump(exclude_none=True)).items()
-            if weight
+            name: weight for name, weight in (defaults | options.model_dump(exclude_none=True)).items() if weight
         }
         self.rounds = int(self.wanted.pop("smoothing", 0))
-        self.banks = nn.ModuleDict({"descriptors": Prototypes(), "frozen": Prototypes()})
+        self.banks: Any = nn.ModuleDict({"descriptors": Prototypes(), "frozen": Prototypes()})
         self.probe = new_probe(1, 1)
         self.scale = Standardise(floor=0)
         self.register_buffer("weights", torch.zeros(0))
@@ -93,14 +66,10 @@ class Fused(Detector):
             between = known[pick(len(known))].lerp(
                 synthetic[pick(len(synthetic))], 0.3 + 0.4 * torch.rand(len(rows), 1)
             )
-            return torch.cat([known[rows], between]), torch.cat(
-                [labels[rows], torch.full_like(rows, self.classes)]
-            )
+            return torch.cat([known[rows], between]), torch.cat([labels[rows], torch.full_like(rows, self.classes)])
 
         fit_probe(self.probe, batch)
-        reference = Samples.join(
-            [memory.val, train.at_most(50)]
-        )  # some classes may be missing from validation
+        reference = Samples.join([memory.val, train.at_most(50)])  # some classes may be missing from validation
         evidence = self._of_patches(reference.columns) | self._of_elements(
             reference["logits"], reference.columns.get("other")
         )
@@ -110,12 +79,12 @@ class Fused(Detector):
         self.scale.fit(torch.stack(list(evidence.values()), 1))
 
     def _of_patches(self, columns: dict[str, Tensor]) -> dict[str, Tensor]:
-        vectors = {
-            name: bank.standardise(columns[name]) for name, bank in self.banks.items() if name in columns
-        }
+        vectors = {name: bank.standardise(columns[name]) for name, bank in self.banks.items() if name in columns}
         evidence = {name: self.banks[name](values) for name, values in vectors.items() if name in self.wanted}
         if "outliers" in self.wanted:
-            logits = self.probe(torch.cat(list(vectors.values()), 1)).T.contiguous()
+            joined = torch.cat(list(vectors.values()), 1)
+            with mixed_precision(joined.device):
+                logits = self.probe(joined).T.contiguous().float()
             evidence["outliers"] = logits[-1] - logits[:-1].logsumexp(0)
         return evidence
 
@@ -136,6 +105,6 @@ class Fused(Detector):
         evidence += [values[:, None] for values in self._of_elements(output.logits, output.other).values()]
         before = min(2, self.rounds)
         deviations = self.scale(scene.smooth(torch.cat(evidence, 1), before))
-        return scene.smooth(
-            nn.functional.softplus(2 * deviations - 1) @ self.weights[:, None], self.rounds - before
-        )[:, 0]
+        return scene.smooth(nn.functional.softplus(2 * deviations - 1) @ self.weights[:, None], self.rounds - before)[
+            :, 0
+        ]

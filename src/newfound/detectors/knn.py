@@ -5,10 +5,10 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from newfound.core.backbone import Backbone, Output
+from newfound.core.bank import nearest
 from newfound.core.samples import Memory, features
 from newfound.core.scene import Scene
 from newfound.core.settings import Schema
-from newfound.detectors.bank import nearest
 from newfound.detectors.base import Detector
 
 _LEVELS = 2
@@ -32,6 +32,4 @@ class NearestFeatures(Detector):
 
     def score(self, scene: Scene, output: Output) -> Tensor:
         queries = torch.nn.functional.normalize(features(output, _LEVELS).float())
-        return scene.smooth(
-            nearest(queries, self.bank, self.options.neighbours)[:, None], self.options.smoothing
-        )[:, 0]
+        return scene.smooth(nearest(queries, self.bank, self.options.neighbours)[:, None], self.options.smoothing)[:, 0]

@@ -40,10 +40,7 @@ class OpenMax(Detector):
             if len(samples):
                 self.means[label] = samples["logits"].mean(0)
                 tail = (
-                    distances(samples["logits"], self.means)[:, label]
-                    .sort()[0][-self.options.tail :]
-                    .double()
-                    .numpy()
+                    distances(samples["logits"], self.means)[:, label].sort()[0][-self.options.tail :].double().numpy()
                 )
                 if np.ptp(tail) > 0:
                     start = tail[0] - np.ptp(tail) / len(tail)

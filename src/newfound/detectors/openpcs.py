@@ -48,9 +48,9 @@ class OpenPcs(Detector):
                     torch.tensor(fitted.mean_),
                     torch.tensor(fitted.components_.copy()),
                 )
-                self.variances[label] = torch.tensor(
-                    [*fitted.explained_variance_, fitted.noise_variance_]
-                ).clamp_min(1e-8)
+                self.variances[label] = torch.tensor([*fitted.explained_variance_, fitted.noise_variance_]).clamp_min(
+                    1e-8
+                )
 
     def score(self, scene: Scene, output: Output) -> Tensor:
         vectors, predicted = torch.cat([output.logits, features(output).float()], 1), output.logits.argmax(1)
@@ -66,6 +66,4 @@ class OpenPcs(Detector):
     def strangeness(self, along: Tensor, residual: Tensor, variances: Tensor) -> Tensor:
         width, rest = residual.shape[1], residual.shape[1] - along.shape[1]
         squares = (along.square() / variances[:-1]).sum(1) + residual.square().sum(1) / variances[-1]
-        return (
-            squares + variances[:-1].log().sum() + rest * variances[-1].log() + width * math.log(2 * math.pi)
-        ) / 2
+        return (squares + variances[:-1].log().sum() + rest * variances[-1].log() + width * math.log(2 * math.pi)) / 2

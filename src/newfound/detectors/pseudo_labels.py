@@ -69,9 +69,7 @@ def detect_boundary(
     offsets = positions[around] - positions[members, None]
     distance = np.sqrt(np.einsum("ijk,ijk->ij", offsets, offsets))
     nearness = 1 - distance / (distance.max(axis=1, keepdims=True, initial=0) + 1e-3)
-    weight = _NEARNESS * nearness + _LIKENESS * np.exp(
-        -np.abs(confidence[around] - confidence[members, None])
-    )
+    weight = _NEARNESS * nearness + _LIKENESS * np.exp(-np.abs(confidence[around] - confidence[members, None]))
     # A list names each neighbour once. SciPy takes the lighter of an edge's two directions.
     rows, slots = np.nonzero(region[around] & (around != members[:, None]))
     if len(rows) < 2:
@@ -84,10 +82,7 @@ def detect_boundary(
 
     mixture = _two_gaussians(tree.data)
     _, middle, variance = mixture[mixture[:, 1].argmax()]
-    kept = (
-        tree.data
-        < {"variance": middle - 2 * variance, "deviation": middle - 2 * variance**0.5, "none": np.inf}[cut]
-    )
+    kept = tree.data < {"variance": middle - 2 * variance, "deviation": middle - 2 * variance**0.5, "none": np.inf}[cut]
     _, pieces = connected_components(
         coo_array((tree.data[kept], (tree.row[kept], tree.col[kept])), (size, size)), directed=False
     )
@@ -111,7 +106,5 @@ def _two_gaussians(values: np.ndarray) -> np.ndarray:
     }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        fitted = GaussianMixture(2, covariance_type="spherical", **start).fit(
-            values[:, None].astype(np.float64)
-        )
+        fitted = GaussianMixture(2, covariance_type="spherical", **start).fit(values[:, None].astype(np.float64))
     return np.column_stack([fitted.weights_, fitted.means_[:, 0], fitted.covariances_])

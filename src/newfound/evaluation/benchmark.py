@@ -36,17 +36,13 @@ class Grid:
     split: str
 
 
-def run_benchmark(
-    dataset: Dataset, out: Path, grid: Grid, base: Settings, device: str | None
-) -> list[dict[str, Any]]:
+def run_benchmark(dataset: Dataset, out: Path, grid: Grid, base: Settings, device: str | None) -> list[dict[str, Any]]:
     """Models stay in `out/models` and results in the hidden state folder, so that running again resumes."""
     sources = dataset.split(grid.split)
     for protocol in set(grid.protocols) - set(PROTOCOLS):
         raise not_one_of("protocol", protocol, PROTOCOLS)
     detectors = dict(_detectors(grid.detectors, dataset.kind, base))
-    data = digest(
-        dataset.classes, {name: [s.fingerprint() for s in own] for name, own in dataset.splits.items()}
-    )
+    data = digest(dataset.classes, {name: [s.fingerprint() for s in own] for name, own in dataset.splits.items()})
     state, runs = out / OUR_FOLDER, []
     for (scenario, hidden), protocol in product(_scenarios(grid.hide, dataset).items(), grid.protocols):
         taught = replace(dataset, exhaustive=protocol == "exhaustive")
@@ -55,14 +51,10 @@ def run_benchmark(
         )
         with ExitStack() as stack:
             course: Course | None = None
-            for seed, (label, detector) in product(
-                range(base.seed, base.seed + grid.seeds), detectors.items()
-            ):
+            for seed, (label, detector) in product(range(base.seed, base.seed + grid.seeds), detectors.items()):
                 settings = shared.model_copy(update={"seed": seed, **detector})
                 key = digest(data, protocol, settings.model_dump())
-                words = "".join(
-                    c if c.isalnum() or c in "-_" else "_" for c in f"{scenario}-{protocol}-{label}-{seed}"
-                )
+                words = "".join(c if c.isalnum() or c in "-_" else "_" for c in f"{scenario}-{protocol}-{label}-{seed}")
                 path, record = (
                     out / "models" / f"{words[:100]}-{key[:8]}.safetensors",
                     state / f"{key}.{grid.split}.json",
@@ -103,11 +95,7 @@ def run_benchmark(
 def _scenarios(given: list[str], dataset: Dataset) -> dict[str, list[str]]:
     if not given:
         labelling = Labelling.of(dataset.classes, dataset.classes)
-        seen = {
-            target
-            for source in dataset.split("train")
-            for target in KINDS[dataset.kind].count(source, labelling)
-        }
+        seen = {target for source in dataset.split("train") for target in KINDS[dataset.kind].count(source, labelling)}
         return {item.name: [item.name] for place, item in enumerate(dataset.classes) if place in seen}
     scenarios = {}
     for text in given:

@@ -41,9 +41,7 @@ class Run:
     @classmethod
     def of(cls, row: dict[str, Any], evaluation: Evaluation) -> "Run":
         """The hidden classes are ranked against the trained ones; other unknown classes are left out."""
-        hidden = [
-            place for place, item in enumerate(evaluation.classes) if item.name in row["hidden_classes"]
-        ]
+        hidden = [place for place, item in enumerate(evaluation.classes) if item.name in row["hidden_classes"]]
         ranking = evaluation.tally.ranking(hidden)
         figures = ranking.figures()
         files = evaluation.figures["files"]
@@ -87,15 +85,11 @@ def write_comparison(out: Path, title: str, runs: Sequence[Run]) -> None:
         for scenario, seeds in _grouped(own, "hidden").items():
             firsts = {label: same[0] for label, same in _grouped(seeds, "detector").items()}
             given = next(iter(firsts.values())).pictures
-            views = {name: given[name] for name in ("input", "truth") if name in given}
-            views |= {
-                label: run.pictures["score"] for label, run in firsts.items() if "score" in run.pictures
-            }
+            views: dict[str, bytes] = {name: given[name] for name in ("input", "truth") if name in given}
+            views |= {label: run.pictures["score"] for label, run in firsts.items() if "score" in run.pictures}
             mixtures = [run.pictures["mixture"] for run in firsts.values() if "mixture" in run.pictures]
             sections[f"{scenario} hidden as {protocol}"] = views, [_sweep_plot(firsts), *mixtures[:1]]
-    write_text(
-        out / "results.md", "\n".join(f"## {name}\n\n{_markdown(table)}" for name, table in tables.items())
-    )
+    write_text(out / "results.md", "\n".join(f"## {name}\n\n{_markdown(table)}" for name, table in tables.items()))
     write_page(out / "report.html", "comparison.html", title=title, tables=tables, sections=sections)
 
 
@@ -121,9 +115,7 @@ def _table(runs: Sequence[Run]) -> Table:
     table = Table(("Hidden", "Detector", *_COLUMNS), [])
     for scenario, own in _grouped(runs, "hidden").items():
         for label, seeds in _grouped(own, "detector").items():
-            table.rows.append(
-                (scenario, label, *(_cell(_values(seeds, column), column) for column in _COLUMNS))
-            )
+            table.rows.append((scenario, label, *(_cell(_values(seeds, column), column) for column in _COLUMNS)))
     for label, own in _grouped([run for run in runs if run.row["hidden_classes"]], "detector").items():
         if len(scenarios := _grouped(own, "hidden").values()) > 1:
             means = {
@@ -165,12 +157,8 @@ def _bars(runs: Sequence[Run], protocol: str) -> bytes:
 
 
 def _sweep_plot(runs: dict[str, Run]) -> bytes:
-    axes = plot(
-        title="Threshold sweep", xlabel="Quantile of known validation scores", ylabel="Recall", ylim=(0, 1.02)
-    )
+    axes = plot(title="Threshold sweep", xlabel="Quantile of known validation scores", ylabel="Recall", ylim=(0, 1.02))
     for label, run in runs.items():
-        axes.plot(
-            *([point[key] for point in run.row["sweep"]] for key in ("quantile", "recall")), ".-", label=label
-        )
+        axes.plot(*([point[key] for point in run.row["sweep"]] for key in ("quantile", "recall")), ".-", label=label)
     axes.legend(frameon=False, fontsize="small")
     return plot_png(axes)

@@ -63,9 +63,7 @@ class _Glance:
                 flagged, neighbours = verdict.score > self.limit, scene.neighbours()
                 pieces = components(neighbours, flagged[neighbours] & flagged[:, None])
                 self.flagged += int((flagged & placement.own).sum())
-                self.in_specks += int(
-                    (flagged & placement.own & (np.bincount(pieces)[pieces] < _SPECK)).sum()
-                )
+                self.in_specks += int((flagged & placement.own & (np.bincount(pieces)[pieces] < _SPECK)).sum())
 
     def add(self, block: Block) -> None:
         if self.share and block.targets is not None:

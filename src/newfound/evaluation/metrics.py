@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from newfound.core.kind import Block
+from newfound.model.calibration import DROPPED_BITS
 
-# Scores are binned by their leading bits: 2,048 bins to each doubling, from 2^-24 to 2^24.
-_DROPPED_BITS = 12
-_FIRST_BIN, _LAST_BIN = (int(np.float32(2.0**power).view(np.int32)) >> _DROPPED_BITS for power in (-24, 24))
+# There is a bin for each value that a written score can have, from 2^-24 to 2^24.
+_FIRST_BIN, _LAST_BIN = (int(np.float32(2.0**power).view(np.int32)) >> DROPPED_BITS for power in (-24, 24))
 BINS = _LAST_BIN - _FIRST_BIN + 1
 
 
 def bins(scores: np.ndarray) -> np.ndarray:
-    return (np.ascontiguousarray(scores, np.float32).view(np.int32) >> _DROPPED_BITS).clip(
+    return (np.ascontiguousarray(scores, np.float32).view(np.int32) >> DROPPED_BITS).clip(
         _FIRST_BIN, _LAST_BIN
     ) - _FIRST_BIN
 
@@ -75,11 +75,7 @@ class Tally:
 
     def ranking(self, only: Collection[int] | None = None) -> Ranking:
         """Some unknown classes, or all of them, against the known classes."""
-        unknown = [
-            h
-            for label, h in self.histograms.items()
-            if label >= self.known and (only is None or label in only)
-        ]
+        unknown = [h for label, h in self.histograms.items() if label >= self.known and (only is None or label in only)]
         known = [h for label, h in self.histograms.items() if label < self.known]
         return Ranking(sum(unknown, np.zeros(BINS, np.int64)), sum(known, np.zeros(BINS, np.int64)))
 
@@ -106,9 +102,7 @@ def iou(confusion: np.ndarray) -> list[float | None]:
     """For each column. A class that the truth does not hold has none."""
     hits, truth = np.diag(confusion), confusion.sum(axis=1)[: confusion.shape[1]]
     unions = truth + confusion.sum(axis=0) - hits
-    return [
-        float(hit / union) if count else None for hit, union, count in zip(hits, unions, truth, strict=True)
-    ]
+    return [float(hit / union) if count else None for hit, union, count in zip(hits, unions, truth, strict=True)]
 
 
 def mean(values: list[float | None]) -> float | None:

@@ -29,9 +29,7 @@ def score_colours(score: np.ndarray, threshold: float) -> np.ndarray:
 class TopView:
     """Which element shows in each pixel of a picture from above: the highest, or else one close by."""
 
-    def __init__(
-        self, xyz: np.ndarray, size: int, aspect: float = 1.0, bounds: Sequence[float] | None = None
-    ) -> None:
+    def __init__(self, xyz: np.ndarray, size: int, aspect: float = 1.0, bounds: Sequence[float] | None = None) -> None:
         """`aspect` is the length of a unit of x in units of y."""
         from scipy.ndimage import distance_transform_edt
 
@@ -39,7 +37,7 @@ class TopView:
         low, high = np.percentile(plan, (0.02, 99.98), axis=0)
         if bounds is not None:
             low, high = np.array([bounds[0] * aspect, -bounds[3]]), np.array([bounds[2] * aspect, -bounds[1]])
-        pixel = max((high - low).max() / (size - 1), 1e-12)
+        pixel = (high - low).max().clip(1e-9) / (size - 1)
         columns, rows = ((high - low) / pixel).astype(int) + 1
         inside = np.flatnonzero(((plan >= low) & (plan <= high)).all(axis=1))
         inside = inside[np.argsort(xyz[inside, 2], kind="stable")]

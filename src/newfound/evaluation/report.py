@@ -44,7 +44,7 @@ def _curves(evaluation: Evaluation) -> list[bytes]:
     tally, figures = evaluation.tally, evaluation.figures
     if not figures["unknown"]:
         return []
-    square = {"xlim": (0, 1), "ylim": (0, 1.02)}
+    square: dict[str, Any] = {"xlim": (0, 1), "ylim": (0, 1.02)}
     roc = plot(title="ROC", xlabel="False alarms", ylabel="Recall", **square)
     precise = plot(title="Precision and recall", xlabel="Recall", ylabel="Precision", **square)
     lines = []

@@ -68,9 +68,7 @@ def decide(db: sqlite3.Connection, ids: Sequence[int], column: str, value: str |
 
 
 def separate(db: sqlite3.Connection, ids: Sequence[int]) -> list[list]:
-    return decide(
-        db, ids, "group", db.execute('SELECT coalesce(max("group"), 0) + 1 FROM findings').fetchone()[0]
-    )
+    return decide(db, ids, "group", db.execute('SELECT coalesce(max("group"), 0) + 1 FROM findings').fetchone()[0])
 
 
 def undo(db: sqlite3.Connection) -> list[list]:

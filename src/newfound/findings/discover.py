@@ -58,10 +58,7 @@ def discover_findings(
         say(f"{kept} earlier decisions match no finding now; they are kept as they were.")
     with open_findings(path) as db:
         used = {
-            name
-            for (name,) in db.execute(
-                "SELECT notes FROM newfound_members UNION SELECT notes FROM newfound_inputs"
-            )
+            name for (name,) in db.execute("SELECT notes FROM newfound_members UNION SELECT notes FROM newfound_inputs")
         }
     for notes in (out / OUR_FOLDER).glob("*.notes"):
         if notes.name not in used:

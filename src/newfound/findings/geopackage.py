@@ -24,7 +24,9 @@ _FIELDS = {"id": int, "file": object, "score": float, "size": float, "z_min": fl
 _FIELDS |= {"closest_class": object, "group": int, "label": object}
 _TABLES = """
 CREATE TABLE newfound_about (key TEXT PRIMARY KEY, value TEXT);
-CREATE TABLE newfound_inputs (id INTEGER PRIMARY KEY, name, paths, has_height, content, crs, step, bounds, shift, notes);
+CREATE TABLE newfound_inputs (
+    id INTEGER PRIMARY KEY, name, paths, has_height, content, crs, step, bounds, shift, notes
+);
 CREATE TABLE newfound_members (finding, input, notes, tile, piece, runs BLOB);
 CREATE INDEX newfound_members_by_finding ON newfound_members (finding);
 CREATE TABLE newfound_history (id INTEGER PRIMARY KEY, changes);
@@ -61,17 +63,13 @@ class Input:
     content: str  # changes when its points or pixels are no longer the ones that members number
 
 
-def write_findings(
-    path: Path, inputs: Sequence[Input], findings: Sequence[Found], facts: dict[str, Any]
-) -> int:
+def write_findings(path: Path, inputs: Sequence[Input], findings: Sequence[Found], facts: dict[str, Any]) -> int:
     """Returns how many earlier decisions matched no finding, and were kept as they were."""
     if not path.exists():
         _create(path, next((item.layout.crs for item in inputs if item.layout.crs), None))
     with open_findings(path, write=True) as db:
         before = about(db)
-        system = db.execute(
-            "SELECT srs_id FROM gpkg_geometry_columns WHERE table_name = 'findings'"
-        ).fetchone()[0]
+        system = db.execute("SELECT srs_id FROM gpkg_geometry_columns WHERE table_name = 'findings'").fetchone()[0]
         db.execute("UPDATE newfound_inputs SET notes = NULL")
         rows = {item.source: _register(db, item, before["crs"], path.parent) for item in inputs}
         outlines = [to_layer(rows[found.source], before["crs"], found.outline) for found in findings]
@@ -120,7 +118,7 @@ def _create(path: Path, crs: str | None) -> None:
 
     with atomic(path) as partial, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "'crs' was not provided")
-        columns = [np.empty(0, kind) for kind in _FIELDS.values()]
+        columns: list[np.ndarray] = [np.empty(0, kind) for kind in _FIELDS.values()]
         options = {
             "layer": "findings",
             "driver": "GPKG",
@@ -140,17 +138,11 @@ def _register(db: sqlite3.Connection, item: Input, layer_crs: str | None, folder
     """The input's row. One that has no place in the layer's coordinates is put to the right of the others."""
     source, layout = item.source, item.layout
     with read_notes(item.notes) as notes:
-        bounds = list(
-            notes.execute("SELECT min(west), min(south), max(east), max(north) FROM tiles").fetchone()
-        )
+        bounds = list(notes.execute("SELECT min(west), min(south), max(east), max(north) FROM tiles").fetchone())
     bounds = [0.0] * 4 if bounds[0] is None else bounds
     known = db.execute("SELECT * FROM newfound_inputs WHERE content = ?", [item.content]).fetchall()
     row = next(
-        (
-            row
-            for row in known
-            if not (path := locate(row, folder)[0]).exists() or path.samefile(source.files[0])
-        ),
+        (row for row in known if not (path := locate(row, folder)[0]).exists() or path.samefile(source.files[0])),
         None,
     )
     number, shift, crs = row["id"] if row else None, [0.0, 0.0], layout.crs if layer_crs else None
@@ -180,15 +172,11 @@ def _drop_undecided(db: sqlite3.Connection) -> list[sqlite3.Row]:
     """Returns the rest: those with a label, or with anything in a column that the user added."""
     decided = []
     for row in db.execute("SELECT * FROM findings").fetchall():
-        if any(
-            str(row[name] or "").strip() for name in {*row.keys()} - {"fid", "geom", *_FIELDS} | {"label"}
-        ):
+        if any(str(row[name] or "").strip() for name in {*row.keys()} - {"fid", "geom", *_FIELDS} | {"label"}):
             decided.append(row)
         else:
             db.execute("DELETE FROM findings WHERE fid = ?", [row["fid"]])
-    db.execute(
-        "DELETE FROM newfound_members WHERE finding NOT IN (SELECT id FROM findings WHERE id IS NOT NULL)"
-    )
+    db.execute("DELETE FROM newfound_members WHERE finding NOT IN (SELECT id FROM findings WHERE id IS NOT NULL)")
     return decided
 
 
@@ -204,8 +192,7 @@ def _match(
     for row in (row for row in decided if row["geom"] and row["id"] is not None):
         old = shapely.make_valid(geometry(row["geom"]))
         inputs = {
-            number
-            for (number,) in db.execute("SELECT input FROM newfound_members WHERE finding = ?", [row["id"]])
+            number for (number,) in db.execute("SELECT input FROM newfound_members WHERE finding = ?", [row["id"]])
         }
         for place in tree.query(old, "intersects").tolist():
             found, shared = findings[place], old.intersection(outlines[place]).area
@@ -217,9 +204,7 @@ def _match(
                     (found.z_max + slack, row["z_max"] + slack),
                 )
                 overlap = min(overlap, 2 * (min(highs) - max(lows)) / (max(highs) - min(lows)))
-            if overlap >= _SAME_OBJECT and (
-                rows[found.source]["id"] in inputs or found.source.name == row["file"]
-            ):
+            if overlap >= _SAME_OBJECT and (rows[found.source]["id"] in inputs or found.source.name == row["file"]):
                 pairs.append((overlap, place, row["id"]))
     heirs: dict[int, int] = {}
     taken = set()
@@ -230,9 +215,7 @@ def _match(
     return heirs
 
 
-def _copy_members(
-    db: sqlite3.Connection, findings: dict[int, Found], rows: dict[Source, sqlite3.Row]
-) -> None:
+def _copy_members(db: sqlite3.Connection, findings: dict[int, Found], rows: dict[Source, sqlite3.Row]) -> None:
     owners: dict[Path, dict[tuple[int, int], tuple[int, int]]] = {}
     for number, found in findings.items():
         for piece in found.pieces:

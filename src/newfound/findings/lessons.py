@@ -32,25 +32,17 @@ def findings_lesson(model: Model, given: Path, work: Path) -> Lesson:
         labels = {number: label for number, label in labels.items() if label and plain(label) != DISMISSED}
         stored = {number for (number,) in db.execute("SELECT DISTINCT finding FROM newfound_members")}
         if drawn := labels.keys() - stored:
-            say(
-                f"{len(drawn)} labelled polygons were not found by discover, so they have no elements and teach nothing."
-            )
+            say(f"{len(drawn)} labelled polygons were drawn by hand, so they have no elements and teach nothing.")
         labels = {number: label for number, label in labels.items() if number in stored}
         if not labels:
-            raise NewfoundError(
-                f"{path}: no finding has a name yet; name some with `newfound review {path.parent}`"
-            )
+            raise NewfoundError(f"{path}: no finding has a name yet; name some with `newfound review {path.parent}`")
         classes = _with_new(model.classes, list(labels.values()))
         places = {plain(item.name): place for place, item in enumerate(classes)}
         marks = {number: places[plain(label)] + 1 for number, label in labels.items()}
         inputs = db.execute("SELECT * FROM newfound_inputs ORDER BY id").fetchall()
-        sources = [
-            source for row in inputs if (source := _labelled(db, row, marks, model, path.parent, work))
-        ]
+        sources = [source for row in inputs if (source := _labelled(db, row, marks, model, path.parent, work))]
     if not sources:
-        raise NewfoundError(
-            f"{path}: the inputs of its named findings have all changed; run `newfound discover` again"
-        )
+        raise NewfoundError(f"{path}: the inputs of its named findings have all changed; run `newfound discover` again")
     codes = [Class(name=item.name, code=place + 1) for place, item in enumerate(classes)]
     labelling = Labelling((*codes, Class(name="", code=UNKNOWN)), (*range(len(classes)), OTHER))
     return Lesson(str(path.parent.resolve()), classes[len(model.classes) :], labelling, sources)

@@ -21,9 +21,7 @@ CREATE TABLE pieces (
     tile, number, count, columns, score, z_min, z_max, is_cut, votes BLOB, look BLOB, outline BLOB, members BLOB
 );
 """
-ELEMENT = np.dtype(
-    [("xyz", "<f4", 3), ("rgb", "u1", 3), ("closest", "u1"), ("score", "<f2"), ("piece", "<i4")]
-)
+ELEMENT = np.dtype([("xyz", "<f4", 3), ("rgb", "u1", 3), ("closest", "u1"), ("score", "<f2"), ("piece", "<i4")])
 
 
 @dataclass
@@ -41,15 +39,11 @@ class Elements:
 
     @classmethod
     def join(cls, parts: list["Elements"]) -> "Elements":
-        return cls(
-            **{name: np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])}
-        )
+        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])})
 
     def packed(self) -> bytes:
         origin, records = self.xyz[0], np.empty(len(self.xyz), ELEMENT)
-        for name, values in (
-            vars(self) | {"xyz": self.xyz - origin, "score": self.score.clip(max=6e4)}
-        ).items():
+        for name, values in (vars(self) | {"xyz": self.xyz - origin, "score": self.score.clip(max=6e4)}).items():
             records[name] = values
         planes = records.view(np.uint8).reshape(len(records), -1).T  # like bytes together compress better
         return origin.astype("<f8").tobytes() + zlib.compress(planes.tobytes(), 1)
@@ -59,9 +53,7 @@ class Elements:
         planes = np.frombuffer(zlib.decompress(data[24:]), np.uint8).reshape(ELEMENT.itemsize, -1)
         records = planes.T.copy().view(ELEMENT)[:, 0]
         xyz = records["xyz"] + np.frombuffer(data[:24], "<f8")
-        return cls(
-            xyz, records["rgb"], records["closest"], records["score"].astype(np.float32), records["piece"]
-        )
+        return cls(xyz, records["rgb"], records["closest"], records["score"].astype(np.float32), records["piece"])
 
 
 @dataclass

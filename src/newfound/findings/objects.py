@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from newfound.core.probe import Standardise
 from newfound.findings.geopackage import Found, Piece
 from newfound.findings.notes import read_notes
-from newfound.findings.pieces import SPECK, looks
+from newfound.findings.pieces import SPECK
 from newfound.model.batch import Task
 from newfound.model.context import adjoining
 from newfound.model.model import Model
@@ -39,14 +39,10 @@ def find_objects(model: Model, tasks: Sequence[Task]) -> list[Found]:
     objects: dict[int, list[_Part]] = {}
     for label, part in zip(_join(parts, tasks), parts, strict=True):
         objects.setdefault(label, []).append(part)
-    described = [
-        _describe(own, tasks, model) for own in objects.values() if sum(p.row["count"] for p in own) >= SPECK
-    ]
+    described = [_describe(own, tasks, model) for own in objects.values() if sum(p.row["count"] for p in own) >= SPECK]
     described.sort(key=lambda pair: -pair[0].score)
     numbers: dict[int, int] = {}
-    for (found, _), group in zip(
-        described, _group(np.array([look for _, look in described]), model), strict=True
-    ):
+    for (found, _), group in zip(described, _group(np.array([look for _, look in described]), model), strict=True):
         found.group = numbers.setdefault(group, len(numbers) + 1)
     return [found for found, _ in described]
 
@@ -69,9 +65,7 @@ def _join(parts: list[_Part], tasks: Sequence[Task]) -> np.ndarray:
             if apart and max(a.row["z_min"], b.row["z_min"]) - min(a.row["z_max"], b.row["z_max"]) <= slack:
                 links.append((own[i], near[j]))
     ends = np.array(links, int).reshape(-1, 2).T
-    return connected_components(
-        coo_array((np.ones(len(links)), tuple(ends)), (len(parts),) * 2), directed=False
-    )[1]
+    return connected_components(coo_array((np.ones(len(links)), tuple(ends)), (len(parts),) * 2), directed=False)[1]
 
 
 def _describe(parts: list[_Part], tasks: Sequence[Task], model: Model) -> tuple[Found, np.ndarray]:
@@ -90,9 +84,7 @@ def _describe(parts: list[_Part], tasks: Sequence[Task], model: Model) -> tuple[
         z_min=min(part.row["z_min"] for part in parts) if has_height else None,
         z_max=max(part.row["z_max"] for part in parts) if has_height else None,
         closest_class=model.classes[int(np.argmax(votes))].name,
-        pieces=[
-            Piece(tasks[p.place].source, tasks[p.place].notes, p.row["tile"], p.row["number"]) for p in parts
-        ],
+        pieces=[Piece(tasks[p.place].source, tasks[p.place].notes, p.row["tile"], p.row["number"]) for p in parts],
     )
     return found, np.sum([np.frombuffer(part.row["look"], np.float32) for part in parts], axis=0) / count
 
@@ -100,14 +92,15 @@ def _describe(parts: list[_Part], tasks: Sequence[Task], model: Model) -> tuple[
 def _group(vectors: np.ndarray, model: Model) -> np.ndarray:
     """Average linkage, cut where objects differ about as much as one known class does within itself.
 
-    Beyond the strangest few thousand, an object joins the group of the nearest of those.
+    Objects are compared without learned features, in which all unknowns look alike. Beyond the strangest few
+    thousand, an object joins the group of the nearest of those.
     """
     from scipy.cluster.hierarchy import fcluster, linkage
     from sklearn.metrics import pairwise_distances_argmin
 
     if len(vectors) < 2:
         return np.zeros(len(vectors), int)
-    known, labels = Standardise().fit(looks(model.memory.train)), model.memory.train["labels"]
+    known, labels = Standardise().fit(model.memory.train.label_free), model.memory.train["labels"]
     usual = np.mean(
         [float((2 * known[labels == label].var(0, correction=0).sum()).sqrt()) for label in labels.unique()]
     )

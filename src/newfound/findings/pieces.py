@@ -26,15 +26,10 @@ SPECK = 24  # elements; an object of fewer is dropped
 _OVERVIEW = 12_000  # elements of each tile
 
 
-def looks(samples: Samples) -> torch.Tensor:
-    """What findings are grouped by. It is label-free, since learned features make all unknowns look alike."""
-    return torch.cat([samples[name] for name in ("descriptors", "frozen") if name in samples.columns], 1)
-
-
 @contextmanager
 def note_pieces(model: Model, task: Task, path: Path) -> Iterator[Watcher]:
     standardise, lock = Standardise(), threading.Lock()
-    standardise.fit(looks(model.memory.train))
+    standardise.fit(model.memory.train.label_free)
     with closing(sqlite3.connect(path, check_same_thread=False)) as notes:
         notes.executescript(SCHEMA)
 
@@ -43,15 +38,13 @@ def note_pieces(model: Model, task: Task, path: Path) -> Iterator[Watcher]:
             if not own.any():
                 return
             piece, is_cut = _pieces(scene, verdict.score > task.style.threshold, own, xyz, task.layout)
-            elements = Elements(
-                xyz, placement.appearance(), verdict.logits.argmax(axis=1), verdict.score, piece
-            )
+            elements = Elements(xyz, placement.appearance(), verdict.closest, verdict.score, piece)
             rows = []
             if len(is_cut):
                 (chosen,) = np.nonzero(piece >= 0)
                 with torch.inference_mode():
                     look = standardise(
-                        looks(Samples.take(scene, output, torch.from_numpy(chosen).to(model.device)).cpu())
+                        Samples.take(scene, output, torch.from_numpy(chosen).to(model.device)).cpu().label_free
                     )
                 numbers, owners = placement.members(piece >= 0)
                 for number, (inside, members) in enumerate(
@@ -83,9 +76,7 @@ def note_pieces(model: Model, task: Task, path: Path) -> Iterator[Watcher]:
                 kept.packed() if rows else None,
                 photo,
             )
-            key = int.from_bytes(
-                bytes.fromhex(digest(tile[:4]))[:6]
-            )  # the same in whatever order tiles finish
+            key = int.from_bytes(bytes.fromhex(digest(tile[:4]))[:6])  # the same in whatever order tiles finish
             with lock:
                 notes.execute("INSERT INTO tiles VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (key, *tile))
                 notes.executemany(f"INSERT INTO pieces VALUES ({key}{', ?' * 11})", rows)
@@ -106,9 +97,7 @@ def _pieces(
     at_edge = ~own | ~own[neighbours].all(axis=1)
     if layout.bounds:
         margin = 2 * np.array(layout.step[:2])
-        at_edge |= (
-            (xyz[:, :2] < layout.bounds[:2] + margin) | (xyz[:, :2] > layout.bounds[2:] - margin)
-        ).any(axis=1)
+        at_edge |= ((xyz[:, :2] < layout.bounds[:2] + margin) | (xyz[:, :2] > layout.bounds[2:] - margin)).any(axis=1)
     sizes, is_cut = np.bincount(found, flagged & own), np.bincount(found, at_edge) > 0
     kept = (sizes >= SPECK) | ((sizes >= 2) & is_cut)
     return np.where(kept[found] & own, np.cumsum(kept)[found] - 1, -1), is_cut[kept]

@@ -32,9 +32,7 @@ class ReviewServer(ThreadingHTTPServer):
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
-            raise NewfoundError(
-                f"port {port} cannot be used ({one_line(error)}); leave out --port"
-            ) from error
+            raise NewfoundError(f"port {port} cannot be used ({one_line(error)}); leave out --port") from error
         self.url = f"http://127.0.0.1:{self.server_port}/"
 
 

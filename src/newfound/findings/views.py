@@ -57,29 +57,28 @@ def _notes_path(path: Path, name: str) -> Path:
 @lru_cache(maxsize=24)
 def _tile(notes: Path, tile: int) -> tuple[Elements, Photo | None]:
     with read_notes(notes) as db:
-        row = db.execute(
-            "SELECT coalesce(elements, overview), photo FROM tiles WHERE id = ?", [tile]
-        ).fetchone()
+        row = db.execute("SELECT coalesce(elements, overview), photo FROM tiles WHERE id = ?", [tile]).fetchone()
     return Elements.unpacked(row[0]), Photo.unpacked(row[1]) if row[1] else None
 
 
-def surroundings(
-    path: Path, finding: int, most: int = _MOST_SHOWN, margin: float = 1.0
-) -> tuple[Elements, float]:
+def surroundings(path: Path, finding: int, most: int = _MOST_SHOWN, margin: float = 1.0) -> tuple[Elements, float]:
     """The elements in a square round a finding, measured in element widths from its middle, and how far apart they lie.
 
     `piece` is 1 on its members and 0 elsewhere.
     """
     with open_findings(path) as db:
-        query = "SELECT m.notes, tile, piece, step, crs FROM newfound_members m JOIN newfound_inputs i ON i.id = input WHERE finding = ?"
-        members = db.execute(query, [finding]).fetchall()
+        joined = "newfound_members m JOIN newfound_inputs i ON i.id = input"
+        members = db.execute(
+            f"SELECT m.notes, tile, piece, step, crs FROM {joined} WHERE finding = ?", [finding]
+        ).fetchall()
         if not members:
             raise NewfoundError("there is no such finding; reload the page")
         beside = db.execute(
             "SELECT notes, bounds FROM newfound_inputs WHERE crs = ? AND notes IS NOT NULL",
             [members[0]["crs"]],
         ).fetchall()
-    step, pieces = np.array(json.loads(members[0]["step"])), {}
+    step = np.array(json.loads(members[0]["step"]))
+    pieces: dict[tuple[Path, int], list[int]] = {}
     for row in members:
         pieces.setdefault((_notes_path(path, row["notes"]), row["tile"]), []).append(row["piece"])
     own = [(cells := _tile(*key)[0]).xyz[np.isin(cells.piece, numbers)] for key, numbers in pieces.items()]
@@ -146,9 +145,7 @@ def thumbnail(path: Path, finding: int) -> bytes:
 
 def overview(path: Path, number: int) -> bytes:
     with open_findings(path) as db:
-        row = db.execute(
-            "SELECT * FROM newfound_inputs WHERE id = ? AND notes IS NOT NULL", [number]
-        ).fetchone()
+        row = db.execute("SELECT * FROM newfound_inputs WHERE id = ? AND notes IS NOT NULL", [number]).fetchone()
     if row is None:
         raise NewfoundError("there is no such input; reload the page")
     with read_notes(_notes_path(path, row["notes"])) as notes:

@@ -5,10 +5,13 @@ positives. A probe fitted between the two tells which unlabelled elements are mo
 taught as such, doubtful ones teach nothing about it, and the rest keep the old model's answer.
 """
 
+import math
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from newfound.core.backbone import Output
+from newfound.core.bank import Prototypes
 from newfound.core.classes import UNLABELLED
 from newfound.core.console import say
 from newfound.core.losses import log_softmax, one_hot, segmentation_loss
@@ -17,70 +20,74 @@ from newfound.core.samples import Samples
 from newfound.core.scene import Scene
 from newfound.learners.base import Learner, Situation
 
-_NEARLY_ALL = 0.7  # a class with this share of it labelled is taken to be labelled completely
+_NEARLY_ALL = 0.75  # a class with this share of it labelled is taken to be labelled completely
 _SURE, _DOUBTFUL = 0.7, 0.15
 _ENERGY_WEIGHT = 0.02
 
 
-def _evidence(samples: Samples) -> Tensor:
-    return torch.cat(
-        [samples[name] for name in ("features", "descriptors", "frozen") if name in samples.columns], 1
-    )
+class LookAlikes(nn.Module):
+    """Tells the elements that are like one new class from those of the old classes, and from other unknowns."""
+
+    def __init__(self, remembered: Samples, positives: Samples) -> None:
+        super().__init__()
+        self.standardise, self.typical = Standardise(), Prototypes()
+        self.standardise.fit(self._vectors(Samples.join([remembered, positives])))
+        old, new = (self.standardise(self._vectors(part)) for part in (remembered, positives))
+        self.probe = new_probe(old.shape[1], 2)
+
+        def batch() -> tuple[Tensor, Tensor]:
+            rows = pick(len(new))
+            labels = torch.cat([torch.zeros_like(rows), torch.ones_like(rows)])
+            return torch.cat([old[pick(len(old))], new[rows]]), labels
+
+        fit_probe(self.probe, batch)
+        self.typical.fit(positives.label_free, positives["labels"])
+        self.farthest = float(self(positives)[:, 1].quantile(0.99))
+
+    @staticmethod
+    def _vectors(samples: Samples) -> Tensor:
+        return torch.cat([samples["features"], samples.label_free], 1)
+
+    def forward(self, samples: Samples) -> Tensor:
+        """Two columns: the log odds against the old classes, and the log distance from the labelled objects."""
+        with torch.autocast(samples["labels"].device.type, enabled=False):
+            odds = self.probe(self.standardise(self._vectors(samples))).diff(dim=1)[:, 0]
+            return torch.stack([odds, self.typical(self.typical.standardise(samples.label_free))], 1)
+
+    def share(self, positives: Samples, unlabelled: Samples) -> float:
+        """The class's share of the unlabelled elements, from how many pass a test that only it passes."""
+        own, others = self(positives), self(unlabelled)
+        least, most = own[:, 0].quantile(0.3), own[:, 1].quantile(0.7)
+        passed = [float(((part[:, 0] >= least) & (part[:, 1] <= most)).float().mean()) for part in (others, own)]
+        return min(0.9, passed[0] / max(passed[1], 0.1))
 
 
 class SparseLabels(Learner):
     def __init__(self, situation: Situation) -> None:
         super().__init__(situation)
-        self.priors = torch.zeros(situation.new)  # each new class's share of the unlabelled elements
-        if situation.new and not situation.complete and situation.counts.get(UNLABELLED):
-            self._fit(situation)
-
-    def _fit(self, situation: Situation) -> None:
-        positives, unlabelled = (
-            situation.sample(range(self.old, self.classes)),
-            situation.sample([UNLABELLED]),
-        )
-        self.standardise = Standardise()
-        self.standardise.fit(_evidence(Samples.join([situation.remembered, positives])))
-        old, new, rest = (
-            self.standardise(_evidence(part)) for part in (situation.remembered, positives, unlabelled)
-        )
-        labels = positives["labels"] - self.old + 1
-        self.probe = new_probe(old.shape[1], 1 + situation.new)
-        if not len(new) or not len(rest):
+        self.partial: dict[int, tuple[LookAlikes, float]] = {}  # with the log odds of each among the unlabelled
+        if situation.complete or not situation.counts.get(UNLABELLED):
             return
-
-        def batch() -> tuple[Tensor, Tensor]:
-            rows = pick(len(new))
-            return torch.cat([old[pick(len(old))], new[rows]]), torch.cat(
-                [torch.zeros_like(rows), labels[rows]]
-            )
-
-        fit_probe(self.probe, batch)
-        for place in labels.unique().tolist():
-            # Half of a class scores above the median of its labelled part, and next to nothing else does.
-            own, others = (
-                (lambda z, k=place: z[:, k] - z[:, 0])(self.probe(part))
-                for part in (new[labels == place], rest)
-            )
-            prior = min(0.9, 2 * float((others > own.median()).float().mean()))
-            labelled = situation.counts[self.old + place - 1]
-            share = labelled / (labelled + prior * situation.counts[UNLABELLED])
-            if share < _NEARLY_ALL:
-                self.priors[place - 1] = prior
-                say(
-                    f"Only about {share:.0%} of a new class seems to be labelled; its look-alikes will count too."
-                )
+        for label in range(self.old, self.classes):
+            positives, unlabelled = situation.sample([label]), situation.sample([UNLABELLED])
+            if len(positives) and len(unlabelled):
+                alike = LookAlikes(situation.remembered, positives)
+                share = alike.share(positives, unlabelled)
+                labelled = situation.counts[label] / (situation.counts[label] + share * situation.counts[UNLABELLED])
+                if labelled < _NEARLY_ALL:
+                    self.partial[label] = alike, math.log(share / (1 - share))
+                    say(f"At most about {labelled:.0%} of a new class is labelled; its look-alikes will count too.")
 
     def _chances(self, scene: Scene, teacher: Output) -> Tensor:
         """(new classes, N): how likely each element is to be an unlabelled one of each."""
         device = scene.valid.device
-        if not self.priors.any():
-            return torch.zeros(len(self.priors), len(scene), device=device)
-        evidence = _evidence(Samples.take(scene, teacher, torch.arange(len(scene), device=device)))
-        logits = self.probe.to(device)(self.standardise.to(device)(evidence)).float()
-        priors = torch.cat([(1 - self.priors.sum(0, keepdim=True)).clamp_min(0.1), self.priors]).to(device)
-        return log_softmax(scene.smooth(logits, 2) + priors.log()).exp()[1:]
+        chances = torch.zeros(self.classes - self.old, len(scene), device=device)
+        for label, (alike, prior) in self.partial.items():
+            samples = Samples.take(scene, teacher, torch.arange(len(scene), device=device))
+            odds, distance = scene.smooth(alike.to(device)(samples), 2).T
+            chance = (odds + prior).sigmoid()
+            chances[label - self.old] = chance.where(distance < alike.farthest, chance.clamp_max(_SURE))
+        return chances
 
     def loss(self, scene: Scene, student: Output, teacher: Output) -> Tensor:
         with torch.no_grad():
@@ -93,6 +100,4 @@ class SparseLabels(Learner):
             unchanged = unlabelled * (1 - new.sum(0))
         # The size of the logits is evidence of the unknown, and a softmax target alone would let it drift.
         drift = student.logits[:, : self.old].logsumexp(1) - teacher.logits.logsumexp(1)
-        return (
-            segmentation_loss(student.logits, targets) + _ENERGY_WEIGHT * (drift.square() * unchanged).mean()
-        )
+        return segmentation_loss(student.logits, targets) + _ENERGY_WEIGHT * (drift.square() * unchanged).mean()

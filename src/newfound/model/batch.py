@@ -44,9 +44,7 @@ class BatchError(NewfoundError):
 
     def __init__(self, summaries: list[Summary]) -> None:
         failed = [summary for summary in summaries if summary.error]
-        many = (
-            f"{len(failed)} of {len(summaries)} inputs failed, the first being " if len(summaries) > 1 else ""
-        )
+        many = f"{len(failed)} of {len(summaries)} inputs failed, the first being " if len(summaries) > 1 else ""
         super().__init__(f"{many}{failed[0].error}")
         self.summaries = summaries
 
@@ -118,18 +116,14 @@ def predict_batch(
                 )
             )
         with progress("Predicting", len(waiting)) as advance:
-            for place, result in _run(
-                executor, [partial(_predict, portable, task) for task in waiting], advance
-            ):
+            for place, result in _run(executor, [partial(_predict, portable, task) for task in waiting], advance):
                 source = waiting[place].source
                 summaries[source] = (
                     result if isinstance(result, Summary) else _failure(source, result, len(sources) == 1)
                 )
     for path in [*loans, *([portable[0]] if isinstance(portable, tuple) else [])]:
         path.unlink(missing_ok=True)
-    return [summaries[source] for source in sources], [
-        task for task in tasks if not summaries[task.source].error
-    ]
+    return [summaries[source] for source in sources], [task for task in tasks if not summaries[task.source].error]
 
 
 def _failure(source: Source, error: BaseException, quiet: bool) -> Summary:
@@ -143,10 +137,7 @@ def _output_names(model: Model, sources: Sequence[Source]) -> dict[Source, list[
     """Names that would collide keep their source suffix."""
     plain = {source: model.kind.output_names(source.name, False) for source in sources}
     uses = Counter(names[0].casefold() for names in plain.values())
-    named = {
-        source: model.kind.output_names(source.name, uses[plain[source][0].casefold()] > 1)
-        for source in sources
-    }
+    named = {source: model.kind.output_names(source.name, uses[plain[source][0].casefold()] > 1) for source in sources}
     for name, count in Counter(names[0] for names in named.values()).items():
         if count > 1:
             raise NewfoundError(f"two inputs would both be written as {name}; rename one")
@@ -161,14 +152,13 @@ def _plan(
     style: Style,
     watch: Watch | None,
 ) -> tuple[list[Task], dict[Path, Source]]:
-    state, tasks, loans = out / OUR_FOLDER, [], {}
+    state, tasks = out / OUR_FOLDER, []
+    loans: dict[Path, Source] = {}
     for (source, layout), near in zip(
         layouts.items(), lenders(model.kind, list(layouts), list(layouts.values())), strict=True
     ):
         context = {loan_path(model.kind, other, state): other for other in near}
-        key = digest(
-            model.checksum, style, source.name, source.fingerprint(), [path.name for path in context]
-        )
+        key = digest(model.checksum, style, source.name, source.fingerprint(), [path.name for path in context])
         tasks.append(
             Task(
                 source,
@@ -205,9 +195,7 @@ def _executor(scheduler: str | None) -> Iterator[Executor | None]:
     try:
         client = Client(scheduler, timeout=15)
     except (OSError, ValueError) as error:
-        raise NewfoundError(
-            f"{scheduler}: no Dask scheduler answers there; start one with `dask scheduler`"
-        ) from error
+        raise NewfoundError(f"{scheduler}: no Dask scheduler answers there; start one with `dask scheduler`") from error
     with client:
         yield client.get_executor(pure=False)
 

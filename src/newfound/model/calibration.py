@@ -1,6 +1,7 @@
 """Gives every detector's score one meaning: -log10 of the share of known elements that score as high."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 from pydantic import BaseModel
@@ -9,37 +10,44 @@ from newfound.core.errors import NewfoundError
 from newfound.core.kind import Block
 
 DEFAULT_FALSE_ALARMS = 0.02
+DROPPED_BITS = 12  # of a score's 24
 _KEPT_PER_CLASS = 200_000
 _RELIABLE = 100  # elements above the last quantile that is trusted
 _RAREST = 1e-4
 _MOST_BOOST = 20
+_MOST_OF_A_CLASS = 2 * DEFAULT_FALSE_ALARMS
+
+
+@dataclass
+class Known:
+    """Raw scores of known elements, with how much each one counts."""
+
+    raw: np.ndarray
+    labels: np.ndarray
+    closest: np.ndarray
+    weights: np.ndarray
+    shares: np.ndarray  # of each class in the data
 
 
 class Calibration(BaseModel):
     raw: list[float]  # rising
     score: list[float]
     slope: float  # of the score beyond the last quantile
-    shares: list[float]  # of each class in the validation data
+    offsets: list[float]  # taken off the raw score of the elements closest to each class
+    shares: list[float]
 
-    def __call__(self, raw: np.ndarray) -> np.ndarray:
-        raw = np.nan_to_num(raw, nan=self.raw[-1], posinf=1e30, neginf=-1e30).astype(np.float64)
+    def __call__(self, raw: np.ndarray, closest: np.ndarray) -> np.ndarray:
+        raw = np.nan_to_num(raw, nan=self.raw[-1], posinf=1e30, neginf=-1e30) - np.array(self.offsets)[closest]
         score = np.interp(raw, self.raw, self.score) + np.maximum(raw - self.raw[-1], 0) * self.slope
         return np.minimum(score, 1e30).astype(np.float32)
 
     @classmethod
-    def fit(cls, scores: "KnownScores") -> "Calibration":
-        raw, labels = scores.kept()
-        if not len(raw):
-            raise NewfoundError(
-                "the validation data has no labelled element of the model's classes; add some"
-            )
-        shares = scores.counts / scores.counts.sum()
-        return cls.from_weights(
-            raw, (class_weights(shares) / np.bincount(labels, minlength=len(shares)).clip(1))[labels], shares
-        )
-
-    @classmethod
-    def from_weights(cls, raw: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> "Calibration":
+    def fit(cls, known: Known, even: bool) -> "Calibration":
+        """With `even`, a class that would bear too many of the false alarms is given an offset."""
+        if not len(known.raw):
+            raise NewfoundError("the validation data has no labelled element of the model's classes; add some")
+        offsets = _offsets(known) if even else np.zeros(len(known.shares))
+        raw, weights = known.raw - offsets[known.closest], known.weights
         values, inverse = np.unique(raw.astype(np.float64), return_inverse=True)
         as_high = np.cumsum(np.bincount(inverse, weights)[::-1])[::-1] / weights.sum()
         scores = np.maximum(-np.log10(as_high), 0)
@@ -49,7 +57,33 @@ class Calibration(BaseModel):
         values, scores = values[knots], scores[knots]
         decade = np.interp(scores[-1] - 1, scores, values)
         slope = min(1, scores[-1]) / (values[-1] - decade) if values[-1] > decade else 1.0
-        return cls(raw=values.tolist(), score=scores.tolist(), slope=slope, shares=shares.tolist())
+        return cls(
+            raw=values.tolist(),
+            score=scores.tolist(),
+            slope=slope,
+            offsets=offsets.tolist(),
+            shares=known.shares.tolist(),
+        )
+
+
+def _offsets(known: Known) -> np.ndarray:
+    """The least that keep each class's false alarms within bounds, at the default threshold."""
+    bounds, counted = np.full(len(known.shares), -np.inf), np.ones(len(known.raw), bool)
+    for label in range(len(bounds)):
+        own = (known.labels == label) & (known.closest == label)
+        if own.sum() >= 10 * _RELIABLE:
+            weights = known.weights[own]
+            bounds[label] = np.quantile(known.raw[own], 1 - _MOST_OF_A_CLASS, weights=weights, method="inverted_cdf")
+            counted[own] = known.raw[own] >= bounds[label]
+    # The threshold, if no class could lose more than its bound allows.
+    order = np.argsort(-known.raw[counted])
+    place = np.searchsorted(np.cumsum(known.weights[counted][order]), DEFAULT_FALSE_ALARMS * known.weights.sum())
+    return np.maximum(bounds - known.raw[counted][order[place]], 0)
+
+
+def rounded(scores: np.ndarray) -> np.ndarray:
+    """Scores keep three to four significant digits, which halves the files that hold them."""
+    return (np.ascontiguousarray(scores).view(np.int32) >> DROPPED_BITS << DROPPED_BITS).view(np.float32)
 
 
 def class_weights(shares: np.ndarray) -> np.ndarray:
@@ -64,25 +98,20 @@ def threshold(false_alarms: float) -> float:
     return float(-np.log10(false_alarms))
 
 
-class KnownScores:
+def sample_known(blocks: Iterable[Block], classes: int) -> Known:
     """A bounded random sample of each class's raw scores."""
-
-    def __init__(self, classes: int) -> None:
-        self.counts = np.zeros(classes, np.int64)
-        self._rng = np.random.default_rng(0)
-        self._rates = np.ones(classes)
-        self._kept: list[list[np.ndarray]] = [[] for _ in range(classes)]
-
-    def add(self, blocks: Iterable[Block]) -> None:
-        for block in blocks:
-            for label, kept in enumerate(self._kept):
-                scores = block.score[block.answered & (block.targets == label)]
-                self.counts[label] += len(scores)
-                kept.append(scores[self._rng.random(len(scores)) < self._rates[label]])
-                while sum(map(len, kept)) > 2 * _KEPT_PER_CLASS:
-                    self._rates[label] /= 2
-                    kept[:] = [part[self._rng.random(len(part)) < 0.5] for part in kept]
-
-    def kept(self) -> tuple[np.ndarray, np.ndarray]:
-        parts = [np.concatenate([np.empty(0, np.float32), *kept]) for kept in self._kept]
-        return np.concatenate(parts), np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    rng, counts, rates = np.random.default_rng(0), np.zeros(classes), np.ones(classes)
+    kept = [np.empty((2, 0), np.float32) for _ in range(classes)]
+    for block in blocks:
+        for label in range(classes):
+            index = np.flatnonzero(block.answered & (block.targets == label))
+            counts[label] += len(index)
+            index = index[rng.random(len(index)) < rates[label]]
+            kept[label] = np.hstack([kept[label], np.stack([block.score.flat[index], block.closest.flat[index]])])
+            while kept[label].shape[1] > _KEPT_PER_CLASS:
+                rates[label] /= 2
+                kept[label] = kept[label][:, rng.random(kept[label].shape[1]) < 0.5]
+    sizes, shares = np.array([own.shape[1] for own in kept]), counts / max(counts.sum(), 1)
+    (raw, closest), labels = np.hstack(kept), np.repeat(np.arange(classes), sizes)
+    weights = class_weights(shares)[labels] / sizes[labels] if len(raw) else raw
+    return Known(raw, labels, closest.astype(int), weights, shares)

@@ -30,16 +30,13 @@ def adjoining(layouts: Sequence[Layout], reaches: Sequence[float]) -> list[list[
     for place, (layout, box, reach) in enumerate(zip(layouts, boxes, reaches, strict=True)):
         shared = np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])
         apart = shared.clip(0).prod(axis=1) < _MOST_OVERLAP * np.minimum(areas, areas[place])
-        near = np.flatnonzero((shared > -reach).all(axis=1) & apart) if reach else ()
-        found.append([int(other) for other in near if same_crs(layout.crs, layouts[other].crs)])
+        near = np.flatnonzero((shared > -reach).all(axis=1) & apart).tolist() if reach else ()
+        found.append([other for other in near if same_crs(layout.crs, layouts[other].crs)])
     return found
 
 
 def lenders(kind: Kind, sources: Sequence[Source], layouts: Sequence[Layout]) -> list[list[Source]]:
-    return [
-        [sources[other] for other in near]
-        for near in adjoining(layouts, [kind.reach(item) for item in layouts])
-    ]
+    return [[sources[other] for other in near] for near in adjoining(layouts, [kind.reach(item) for item in layouts])]
 
 
 def loan_path(kind: Kind, source: Source, folder: Path) -> Path:

@@ -81,13 +81,11 @@ def read_model(path: Path) -> tuple[Card, dict[str, Tensor]]:
                 raise NewfoundError(f"{path}: is not a newfound model; make one with `newfound train`")
             if (version := int(metadata["newfound_format"])) > FORMAT_VERSION:
                 raise NewfoundError(
-                    f"{path}: has format {version}, which is newer than this release's {FORMAT_VERSION}; upgrade newfound"
+                    f"{path}: has format {version}, newer than this release's {FORMAT_VERSION}; upgrade newfound"
                 )
             tensors = {name: stored.get_tensor(name).clone() for name in stored.keys()}  # noqa: SIM118
         if checksum(metadata["card"], tensors) != metadata["checksum"]:
             raise ValueError("its checksum does not match")
         return Card.model_validate(json.loads(metadata["card"])), tensors
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise NewfoundError(
-            f"{path}: is damaged or not a model ({one_line(error)[:120]}); copy it again"
-        ) from error
+        raise NewfoundError(f"{path}: is damaged or not a model ({one_line(error)[:120]}); copy it again") from error

@@ -20,7 +20,7 @@ from newfound.core.kind import KINDS, Block, Job, Layout, Placement, Style, Verd
 from newfound.core.samples import Memory, Samples
 from newfound.core.scene import Scene
 from newfound.core.source import Source, from_arrays
-from newfound.model.calibration import DEFAULT_FALSE_ALARMS, Calibration, KnownScores, threshold
+from newfound.model.calibration import DEFAULT_FALSE_ALARMS, Calibration, Known, rounded, sample_known, threshold
 from newfound.model.file import Card, checksum, read_model, write_model
 from newfound.model.network import Network
 
@@ -51,19 +51,13 @@ class Model:
         card, tensors = read_model(Path(path))
 
         def under(prefix: str) -> dict[str, Tensor]:
-            return {
-                name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)
-            }
+            return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
         with torch.random.fork_rng(devices=[]):
-            network = Network(
-                KINDS[card.kind](card.recipe), card.settings, len(card.classes), card.taught_other, False
-            )
+            network = Network(KINDS[card.kind](card.recipe), card.settings, len(card.classes), card.taught_other, False)
         network.restore(under("network."))
         samples = [
-            Samples(
-                {name: v if name == "labels" else v.float() for name, v in under(f"{part.name}.").items()}
-            )
+            Samples({name: v if name == "labels" else v.float() for name, v in under(f"{part.name}.").items()})
             for part in fields(Memory)
         ]
         model = cls(card, network, Memory(*samples), device)
@@ -77,9 +71,7 @@ class Model:
     def _tensors(self) -> dict[str, Tensor]:
         tensors = {f"network.{name}": value for name, value in self.network.state_dict().items()}
         for part, samples in vars(self.memory).items():
-            tensors |= {
-                f"{part}.{name}": v if name == "labels" else v.half() for name, v in samples.columns.items()
-            }
+            tensors |= {f"{part}.{name}": v if name == "labels" else v.half() for name, v in samples.columns.items()}
         return tensors
 
     @cached_property
@@ -95,9 +87,7 @@ class Model:
     ) -> Prediction:
         """Label (N, 3) points, a (height, width, bands) image, or a mapping of named arrays."""
         if not isinstance(data, np.ndarray | Mapping):
-            raise NewfoundError(
-                "model.predict takes arrays; for files, call newfound.predict(model, files, out)"
-            )
+            raise NewfoundError("model.predict takes arrays; for files, call newfound.predict(model, files, out)")
         source = from_arrays(data)
         style = Style(self.classes, threshold(false_alarms))
         shape = self.layout(source).shape
@@ -111,9 +101,7 @@ class Model:
     def layout(self, source: Source) -> Layout:
         """Where an input lies. Refuses one that this model cannot read."""
         if source.kind != self.kind.name:
-            raise NewfoundError(
-                f"{source}: holds {source.kind}, and this model reads {self.kind.name}; train another"
-            )
+            raise NewfoundError(f"{source}: holds {source.kind}, and this model reads {self.kind.name}; train another")
         return self.kind.layout(source)
 
     def run(self, scene: Scene) -> tuple[Scene, Output, Tensor]:
@@ -128,27 +116,30 @@ class Model:
 
         def infer(scene: Scene, placement: Placement) -> Verdict:
             scene, output, raw = self.run(scene)
-            score = raw.float().cpu().numpy()
+            score, logits = raw.float().cpu().numpy(), output.logits.cpu().numpy()
+            closest = logits.argmax(axis=1)
             verdict = Verdict(
-                output.logits.cpu().numpy(), self.card.calibration(score) if self.card.calibration else score
+                logits, closest, self.card.calibration(score, closest) if self.card.calibration else score
             )
             if watcher:
                 watcher(scene, output, verdict, placement)
             return verdict
 
-        return self.kind.predict(Job(source, infer, **job))
+        for block in self.kind.predict(Job(source, infer, **job)):
+            block.score = rounded(block.score) if self.card.calibration else block.score
+            yield block
 
     def with_card(self, **changes: Any) -> "Model":
         return Model(self.card.model_copy(update=changes), self.network, self.memory, self.device_name)
 
-    def known_scores(self, sources: Sequence[Source], labelling: Labelling) -> KnownScores:
-        """The raw scores of the elements that the labelling gives to this model's classes."""
-        raw, scores = self.with_card(calibration=None), KnownScores(len(self.classes))
-        with progress("Calibrating", len(sources)) as advance:
-            for source in sources:
-                self.layout(source)
-                scores.add(raw.blocks(source, labelling=labelling, advance=advance))
-        return scores
-
     def calibrated(self, sources: Sequence[Source], labelling: Labelling) -> "Model":
-        return self.with_card(calibration=Calibration.fit(self.known_scores(sources, labelling)))
+        """A copy calibrated on the elements that the labelling gives to this model's classes."""
+        raw = self.with_card(calibration=None)
+        for source in sources:
+            self.layout(source)
+        with progress("Calibrating", len(sources)) as advance:
+            blocks = (block for source in sources for block in raw.blocks(source, labelling=labelling, advance=advance))
+            return self.calibrated_on(sample_known(blocks, len(self.classes)))
+
+    def calibrated_on(self, known: Known) -> "Model":
+        return self.with_card(calibration=Calibration.fit(known, self.network.detector.evens_classes))

@@ -22,9 +22,7 @@ class Network(nn.Module):
         super().__init__()
         detector = DETECTORS[settings.detector]
         if kind.name not in detector.kinds:
-            raise NewfoundError(
-                f"the {settings.detector} detector does not serve {kind.name}; choose another"
-            )
+            raise NewfoundError(f"the {settings.detector} detector does not serve {kind.name}; choose another")
         options = detector.Options.parse(settings.detector_options, f"options of {settings.detector}")
         self.backbone = kind.backbone(settings, classes, fresh)
         self.other = nn.Linear(self.backbone.classifier.in_features, 1) if taught_other else None

@@ -36,9 +36,7 @@ def lend(cloud: Cloud, recipe: PointRecipe, path: Path) -> None:
         positions.append(xyz[:, keep])
         tables.append(table[keep])
     with atomic(path) as partial:
-        np.savez(
-            partial, xyz=np.concatenate(positions, axis=1), table=np.concatenate(tables), top=store.brightest
-        )
+        np.savez(partial, xyz=np.concatenate(positions, axis=1), table=np.concatenate(tables), top=store.brightest)
     store.close()
 
 

@@ -65,9 +65,7 @@ class PointCrops(Crops):
                     counts = np.bincount((u // _PATCH * side + v // _PATCH)[targets == target])
                     (patch,) = np.nonzero(counts)
                     corner = x * BLOCK + patch // side * _PATCH, y * BLOCK + patch % side * _PATCH
-                    found.append(
-                        (target, np.column_stack([np.full(len(patch), number), *corner, counts[patch]]))
-                    )
+                    found.append((target, np.column_stack([np.full(len(patch), number), *corner, counts[patch]])))
         return found
 
     def batch(

@@ -8,10 +8,14 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from newfound.core.kernels import kernel
+from newfound.points.voxels import NEIGHBOURS
 
 
 def gather_mean(values: Tensor, neighbours: Tensor) -> Tensor:
-    return embedding_bag(neighbours, values, mode="sum") / neighbours.shape[1]
+    """Of float32 values, without a gradient."""
+    if values.device.type != "cpu":
+        return embedding_bag(neighbours, values, mode="mean")
+    return torch.from_numpy(_mean(values.detach().T.contiguous().numpy(), neighbours.numpy())).T
 
 
 def gather_max(values: Tensor, index: Tensor, starts: Tensor | None = None) -> Tensor:
@@ -45,11 +49,22 @@ class _GatherMax(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
         values, result = ctx.saved_tensors
-        total = torch.zeros(values.shape)
-        _route(
-            _bits(values), *ctx.lists, _bits(result), gradients[0].float().contiguous().numpy(), total.numpy()
-        )
+        total, (index, starts) = torch.zeros(values.shape), ctx.lists
+        _route(_bits(values), index, starts, _bits(result), gradients[0].float().contiguous().numpy(), total.numpy())
         return total.to(values.dtype), None, None
+
+
+@kernel
+def _mean(columns: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    result, share = np.empty_like(columns), np.float32(1 / neighbours.shape[1])
+    for c in range(len(columns)):
+        column = columns[c]
+        for i in range(len(neighbours)):
+            total = np.float32(0)
+            for k in range(NEIGHBOURS):  # a constant, so that the loop is unrolled
+                total += column[np.uint32(neighbours[i, k])]
+            result[c, i] = total * share
+    return result
 
 
 @kernel

@@ -9,6 +9,7 @@ _BUMP = 0.2  # in cell widths: how far terrain may stand above an opening...
 _BUMP_PER_CELL = 0.12  # ...and how much more for each cell of its radius
 _WALL = 1.0  # a step of this many cell widths is a wall, unless the slope beside it is as steep
 _PIT = 1.0
+_STEEP = 0.15
 
 
 def terrain(lowest: np.ndarray, cell: float) -> np.ndarray:
@@ -24,6 +25,7 @@ def terrain(lowest: np.ndarray, cell: float) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             ground &= previous - opened <= _BUMP + _BUMP_PER_CELL * radius
         previous = opened
+    _climb(surface, ground)
     for _ in range(3):  # a roof may stand on a roof
         raised = _raised(_spread(np.where(ground, surface, np.float32(np.inf)), _OPENINGS[-1]))
         if not (raised & ground).any() or not (ground & ~raised).any():
@@ -88,6 +90,21 @@ def _spread(surface: np.ndarray, rounds: int) -> np.ndarray:
 
 
 @kernel
+def _climb(surface: np.ndarray, ground: np.ndarray) -> None:
+    """Openings also cut off ridges, and a slope's top at the edge of the data. Follow even, steep slopes back up."""
+    rows, columns = surface.shape
+    for cell in np.argsort(np.where(ground, np.inf, surface).ravel()):
+        i, j = cell // columns, cell % columns
+        if ground[i, j] or surface[i, j] == np.inf:
+            return
+        for di, dj in ((0, 1), (1, 0), (0, -1), (-1, 0)):
+            a, b = i + 2 * di, j + 2 * dj
+            if 0 <= a < rows and 0 <= b < columns and ground[i + di, j + dj] and ground[a, b]:
+                step, slope = surface[i, j] - surface[i + di, j + dj], surface[i + di, j + dj] - surface[a, b]
+                ground[i, j] |= slope > _STEEP and abs(step - slope) < 0.1 + 0.4 * slope
+
+
+@kernel
 def _raised(surface: np.ndarray) -> np.ndarray:
     """Cells of plateaus whose rim mostly steps down, however wide they are: roofs."""
     rows, columns = surface.shape
@@ -131,9 +148,7 @@ def _inpaint(total: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return mean
     rows, columns = total.shape
     halves = [np.pad(grid, ((0, rows % 2), (0, columns % 2))) for grid in (total, weight)]
-    coarse = _inpaint(
-        *(grid[::2, ::2] + grid[1::2, ::2] + grid[::2, 1::2] + grid[1::2, 1::2] for grid in halves)
-    )
+    coarse = _inpaint(*(grid[::2, ::2] + grid[1::2, ::2] + grid[::2, 1::2] + grid[1::2, 1::2] for grid in halves))
     i, j = np.nonzero(~known)
     mean[i, j] = sample(coarse, (i.astype(np.float32) + 0.5) / 2, (j.astype(np.float32) + 0.5) / 2)
     return mean

@@ -33,7 +33,7 @@ class Points(Kind):
     name = "points"
     default_backbone = "voxel"
     default_batch = 4
-    steps_per_root_crop = 100
+    steps_per_root_crop = 125
     Recipe = PointRecipe
     recipe: PointRecipe
 
@@ -116,9 +116,7 @@ class Points(Kind):
     def write(self, source: Source, blocks: Iterable[Block], paths: Sequence[Path], style: Style) -> None:
         cloud = open_cloud(source)
         if isinstance(cloud, Las):
-            write_las(
-                cloud.header, (replace(block, payload=block.payload.raw) for block in blocks), paths[0], style
-            )
+            write_las(cloud.header, (replace(block, payload=block.payload.raw) for block in blocks), paths[0], style)
             return
         assert isinstance(cloud, Columns)
         las = AsLas(cloud)

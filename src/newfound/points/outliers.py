@@ -22,9 +22,7 @@ def add_objects(table: np.ndarray, rng: np.random.Generator, size: int, channels
         under = (np.abs((table[:, :2] - anchor[:2]) @ turn / half) ** corners).sum(axis=1) < 1
         kept = table[~under | (rng.random(len(table)) > opacity)]
 
-        local = rng.uniform(
-            -1, 1, (int(min(4 * half.prod(), size**2) * density * rng.uniform(0.4, 1)) + 1, 2)
-        )
+        local = rng.uniform(-1, 1, (int(min(4 * half.prod(), size**2) * density * rng.uniform(0.4, 1)) + 1, 2))
         local = local[(np.abs(local) ** corners).sum(axis=1) <= 1]
         height = np.exp(rng.uniform(0, 3.8))
         profile = np.abs(local[:, 0]) if rng.random() < 0.5 else (local**2).sum(axis=1) / 2
@@ -38,9 +36,7 @@ def add_objects(table: np.ndarray, rng: np.random.Generator, size: int, channels
         for name, span in channel_columns(channels).items():
             if name == "returns":
                 several = rng.random(len(rows)) < (rng.uniform(0, 0.2) if solid else rng.random())
-                rows[:, span] = np.column_stack(
-                    [several, several & (rng.random(len(rows)) < rng.uniform(0.3, 1))]
-                )
+                rows[:, span] = np.column_stack([several, several & (rng.random(len(rows)) < rng.uniform(0.3, 1))])
             elif name == "colour":
                 rows[:, span] = rng.random(3) + rng.normal(0, rng.uniform(0, 0.1), (len(rows), 1))
             else:

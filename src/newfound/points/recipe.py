@@ -36,15 +36,11 @@ def labelled_chunks(cloud: Cloud, source: Source, labelling: Labelling) -> Itera
     """Each chunk with its targets, which come from the source's own labels or else from the classification."""
     given = source.labels
     if isinstance(given, tuple) and given:
-        raise NewfoundError(
-            f"{source}: point clouds carry their labels in their classification; remove 'labels'"
-        )
+        raise NewfoundError(f"{source}: point clouds carry their labels in their classification; remove 'labels'")
     if isinstance(given, tuple) and "classification" not in cloud.fields:
         raise NewfoundError(f"{source}: has no labels; add a field named classification or label")
     if not isinstance(given, tuple) and given.shape != (cloud.count,):
-        raise NewfoundError(
-            f"{source}: {cloud.count:,} points but labels of shape {given.shape}; give one each"
-        )
+        raise NewfoundError(f"{source}: {cloud.count:,} points but labels of shape {given.shape}; give one each")
     start = 0
     for chunk in cloud.chunks():
         codes = chunk["classification"] if isinstance(given, tuple) else given[start : start + len(chunk)]
@@ -68,15 +64,11 @@ def varying_channels(cloud: Cloud, wanted: Sequence[str]) -> list[str]:
 
 
 def choose_recipe(sources: Sequence[Source], labelling: Labelling, inputs: Inputs) -> PointRecipe:
-    channels = (
-        list(CHANNELS) if inputs.channels is None else [name for name in CHANNELS if name in inputs.channels]
-    )
+    channels: list[str] = [name for name in CHANNELS if inputs.channels is None or name in inputs.channels]
     for source in sources:
         found = varying_channels(open_cloud(source), channels)
         if inputs.channels is not None and found != channels:
-            raise NewfoundError(
-                f"{source}: has no {min({*channels} - {*found})}; take it out of inputs.channels"
-            )
+            raise NewfoundError(f"{source}: has no {min({*channels} - {*found})}; take it out of inputs.channels")
         channels = found
     surveyed = sources[:: -(-len(sources) // _SURVEYED_FILES)]
     densities = [density for source in surveyed if (density := _density(source, labelling))]

@@ -29,9 +29,9 @@ _OWN, _AROUND = (
 
 def input_widths(channels: list[str]) -> list[int]:
     """Of `PointScene.inputs`."""
-    return [len(GEOMETRY) + len(_RELIEF) + sum(CHANNEL_WIDTHS[name] for name in channels)] + [
-        len(GEOMETRY)
-    ] * (LEVELS - 1)
+    return [len(GEOMETRY) + len(_RELIEF) + sum(CHANNEL_WIDTHS[name] for name in channels)] + [len(GEOMETRY)] * (
+        LEVELS - 1
+    )
 
 
 class PointScene(Scene):
@@ -47,9 +47,7 @@ class PointScene(Scene):
         self.near = torch.from_numpy(first.near)
         self.links = [torch.from_numpy(level.neighbours) for level in levels]
         self.parents = [torch.from_numpy(level.parent) for level in levels[1:]]
-        self.children = [
-            [torch.from_numpy(level.members), torch.from_numpy(level.starts)] for level in levels[1:]
-        ]
+        self.children = [[torch.from_numpy(level.members), torch.from_numpy(level.starts)] for level in levels[1:]]
         self.inputs = [
             self._first_inputs(first, table),
             *(torch.from_numpy(level.geometry) for level in levels[1:]),

@@ -56,9 +56,7 @@ class Store:
         self.columns = channel_columns(recipe.channels)
         self.width = CHANNELS + sum(CHANNEL_WIDTHS[name] for name in recipe.channels)
         self.rows: Spill = share.rows if share else Spill((np.float32, self.width), scratch)
-        self.numbers: Spill = (
-            share.numbers if share else Spill(np.int32, scratch)
-        )  # each row's point in the input
+        self.numbers: Spill = share.numbers if share else Spill(np.int32, scratch)  # each row's point in the input
         self.origin: np.ndarray | None = None
         self.runs: list[Run] = []
         self.pieces: dict[Key, Spans] = defaultdict(list)
@@ -68,9 +66,7 @@ class Store:
         self.brightest = 0.0
         self._added = 0
 
-    def add(
-        self, chunk: Chunk, targets: np.ndarray | None = None, labelling: Labelling | None = None
-    ) -> None:
+    def add(self, chunk: Chunk, targets: np.ndarray | None = None, labelling: Labelling | None = None) -> None:
         """Add the input's next chunk."""
         xyz = chunk.xyz()
         wanted = np.ones(len(chunk), bool) if targets is None else targets != REMOVED
@@ -132,9 +128,7 @@ class Store:
             _note_lowest(rows[start:end], self.lowest[key])
         return order, keys
 
-    def fetch(
-        self, x0: int, y0: int, x1: int, y1: int, first: Collection[Key] = ()
-    ) -> tuple[np.ndarray, Spans]:
+    def fetch(self, x0: int, y0: int, x1: int, y1: int, first: Collection[Key] = ()) -> tuple[np.ndarray, Spans]:
         """The points in a rectangle of voxels, with x and y from its corner.
 
         The input's own points in the blocks `first` come first, and their spans of rows are returned too.
@@ -259,9 +253,7 @@ def _note_lowest(rows: np.ndarray, lowest: np.ndarray) -> None:
 
 
 @kernel
-def _take(
-    rows: np.ndarray, shift_x: int, shift_y: int, width: int, depth: int, table: np.ndarray, size: int
-) -> int:
+def _take(rows: np.ndarray, shift_x: int, shift_y: int, width: int, depth: int, table: np.ndarray, size: int) -> int:
     for k in range(len(rows)):
         if 0 <= int(rows[k, X]) + shift_x < width and 0 <= int(rows[k, Y]) + shift_y < depth:
             for column in range(rows.shape[1]):

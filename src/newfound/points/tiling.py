@@ -34,9 +34,7 @@ def predict_cloud(job: Job, recipe: PointRecipe) -> Iterator[Block]:
         if isinstance(cloud, Las):
             records = stack.enter_context(closing(Spill(cloud.header.point_format.dtype(), job.scratch)))
         unlabelled = ((chunk, None) for chunk in cloud.chunks())
-        for chunk, targets in (
-            labelled_chunks(cloud, job.source, job.labelling) if job.labelling else unlabelled
-        ):
+        for chunk, targets in labelled_chunks(cloud, job.source, job.labelling) if job.labelling else unlabelled:
             store.add(chunk, targets, job.labelling)
             if records and chunk.raw is not None:
                 records.append(chunk.raw)
@@ -111,7 +109,7 @@ def _label_tile(job: Job, store: Store, recipe: PointRecipe, results: Spill, blo
     verdict = job.infer(scene, Placement(answered, xyz, members, partial(_appearance, scene)))
     found = np.empty(own, _RESULT)
     found["score"] = verdict.score[voxel_of]
-    found["closest"] = verdict.logits.argmax(axis=1).astype(np.uint8)[voxel_of]
+    found["closest"] = verdict.closest.astype(np.uint8)[voxel_of]
     found["target"] = table[:own, TARGET]
     done = 0
     for start, count in spans:

@@ -43,7 +43,7 @@ def build_level(finer: np.ndarray, cell: float, thickness: float) -> Level:
     """Group rows into columns `cell` wide, and each column into layers counted from its own lowest point."""
     table, parent, members, starts, columns, bottom = _voxelise(finer, cell, thickness)
     neighbours = _neighbours(table, columns, *bottom.shape)
-    near, geometry = _geometry(table, neighbours, columns, bottom.ravel(), np.float32(cell))
+    near, geometry = _geometry(table, neighbours, columns, bottom.ravel(), cell)
     return Level(table, parent, members, starts, neighbours, near, geometry, bottom)
 
 

@@ -45,9 +45,7 @@ class RasterCrops(Crops):
                 advance(1)
         if unmatched:
             common = ", ".join(f"#{colour:06X} ({count:,})" for colour, count in unmatched.most_common(4))
-            say_once(
-                f"{unmatched.total():,} mask pixels match no class and are unlabelled, most of them {common}."
-            )
+            say_once(f"{unmatched.total():,} mask pixels match no class and are unlabelled, most of them {common}.")
         self.places = Places({target: np.array(found) for target, found in self.listed.items()})
         self.area = sum(rows * columns for _, (rows, columns) in self.grids)
 
@@ -58,9 +56,7 @@ class RasterCrops(Crops):
                 image, valid, targets = view.read(top, left, _SQUARE, _SQUARE * _STRIP)
                 assert targets is not None
                 rows, columns = valid.shape
-                strip = torch.zeros(
-                    len(image) + 1, _SQUARE, -(-columns // _SQUARE) * _SQUARE, dtype=torch.float16
-                )
+                strip = torch.zeros(len(image) + 1, _SQUARE, -(-columns // _SQUARE) * _SQUARE, dtype=torch.float16)
                 strip[-1] = REMOVED
                 strip[:-1, :rows, :columns], strip[-1, :rows, :columns] = image, targets.where(valid, REMOVED)
                 self.squares.append(torch.stack(strip.split(_SQUARE, dim=2)).numpy())
@@ -80,9 +76,7 @@ class RasterCrops(Crops):
         stack = torch.stack(crops)
         labels = stack[:, -1].short()
         valid = labels != REMOVED
-        return RasterScene(
-            stack[:, :-1] * valid[:, None], valid, labels.where(valid, UNLABELLED), self.recipe.cell
-        )
+        return RasterScene(stack[:, :-1] * valid[:, None], valid, labels.where(valid, UNLABELLED), self.recipe.cell)
 
     def outliers(self, rng: np.random.Generator) -> RasterScene:
         image = torch.stack([paint(rng, len(self.recipe.used), 96) for _ in range(16)])
@@ -103,21 +97,17 @@ class RasterCrops(Crops):
         start, end = left // _SQUARE, min(-(-(left + side) // _SQUARE), across)
         for y in range(top - top % _SQUARE, min(top + side, shape[0]), _SQUARE):
             squares = torch.from_numpy(self.squares.read(first + y // _SQUARE * across + start, end - start))
-            part = torch.cat(list(squares[:, :, max(top - y, 0) : top + side - y]), dim=2)[
-                ..., left % _SQUARE :
-            ][..., :side]
+            part = torch.cat(list(squares[:, :, max(top - y, 0) : top + side - y]), dim=2)[..., left % _SQUARE :][
+                ..., :side
+            ]
             crop[:, max(y - top, 0) :][:, : part.shape[1], : part.shape[2]] = part
         if not augment:
             return crop
         crop = _resize(crop, (size, size)).rot90(int(rng.integers(4)), (1, 2))
         crop = crop.flip(2) if rng.random() < 0.5 else crop
-        light = crop[
-            : len(crop) - 1 - (self.recipe.has_height and self.recipe.used[-1] == self.recipe.bands - 1)
-        ]
+        light = crop[: len(crop) - 1 - (self.recipe.has_height and self.recipe.used[-1] == self.recipe.bands - 1)]
         gains = np.exp(rng.normal(0, 0.12) + rng.normal(0, 0.03, (len(light), 1, 1)))
-        light.copy_(
-            light.abs().add_(1e-6).log_().mul_(float(np.exp(rng.normal(0, 0.15)))).exp_().copysign_(light)
-        )
+        light.copy_(light.abs().add_(1e-6).log_().mul_(float(np.exp(rng.normal(0, 0.15)))).exp_().copysign_(light))
         light *= torch.from_numpy(gains).float()
         return crop
 
@@ -149,9 +139,7 @@ def _rescale_objects(crop: Tensor, rng: np.random.Generator) -> Tensor:
     changed, size = crop.clone(), crop.shape[1]
     for members, factor in pick_objects(pieces, targets, rng):
         centre = [float(axis.mean()) for axis in np.nonzero(members)]
-        rows, columns = (
-            np.rint((np.arange(size) - middle) / factor + middle).astype(int) for middle in centre
-        )
+        rows, columns = (np.rint((np.arange(size) - middle) / factor + middle).astype(int) for middle in centre)
         inside = ((rows >= 0) & (rows < size))[:, None] & (columns >= 0) & (columns < size)
         index = np.ix_(rows.clip(0, size - 1), columns.clip(0, size - 1))
         covered = torch.from_numpy(members[index] & inside)

@@ -23,14 +23,10 @@ def describe(image: Tensor, valid: Tensor) -> Tensor:
         across = pad(grey.diff(dim=3) * (weight[..., 1:] * weight[..., :-1]), (0, 1))
         down = pad(grey.diff(dim=2) * (weight[..., 1:, :] * weight[..., :-1, :]), (0, 0, 0, 1))
         share = avg_pool2d(weight, size).clamp_min(1e-3)
-        own.append(
-            ((avg_pool2d(torch.addcmul(across.square(), down, down), size) / share).sqrt() + 0.004).log()
-        )
+        own.append(((avg_pool2d(torch.addcmul(across.square(), down, down), size) / share).sqrt() + 0.004).log())
         if size == 4:
             direction = avg_pool2d(
-                torch.cat(
-                    [across * across - down * down, 2 * across * down, across * across + down * down], 1
-                ),
+                torch.cat([across * across - down * down, 2 * across * down, across * across + down * down], 1),
                 size,
             )
         if size > 1:
@@ -53,6 +49,4 @@ def box(values: Tensor, size: int) -> Tensor:
     rows, columns = values.shape[2:]
     padded = pad(values, (half, half, half, half))
     down = sum((padded[:, :, shift : shift + rows] for shift in range(1, size)), padded[:, :, :rows])
-    return (
-        sum((down[..., shift : shift + columns] for shift in range(1, size)), down[..., :columns]) / size**2
-    )
+    return sum((down[..., shift : shift + columns] for shift in range(1, size)), down[..., :columns]) / size**2

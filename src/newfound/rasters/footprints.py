@@ -15,17 +15,14 @@ from newfound.core.source import VECTOR_SUFFIXES
 from newfound.rasters.reader import open_dataset
 
 
-def overlapping(
-    files: Sequence[Path], others: Sequence[Path], several: bool
-) -> list[tuple[Path, ...]] | None:
+def overlapping(files: Sequence[Path], others: Sequence[Path], several: bool) -> list[tuple[Path, ...]] | None:
     """For each file, the others that overlap it, or the one that covers it. None if any has no georeference."""
     footprints = [_footprint(path) for path in (*files, *others)]
     if any(bounds is None for bounds, _ in footprints):
         return None
     crs = footprints[0][1]
     boxes = [
-        shapely.box(*(transform_bounds(own, crs, *bounds) if own and crs else bounds))
-        for bounds, own in footprints
+        shapely.box(*(transform_bounds(own, crs, *bounds) if own and crs else bounds)) for bounds, own in footprints
     ]
     tree = shapely.STRtree(boxes[len(files) :])
     partners = []
@@ -44,9 +41,7 @@ def _footprint(path: Path) -> tuple[Any, Any]:
         return about["total_bounds"], about["crs"]
     with ExitStack() as stack:
         dataset = open_dataset(path, stack)
-        corners = np.array(
-            [dataset.transform @ (x, y) for x in (0, dataset.width) for y in (0, dataset.height)]
-        )
+        corners = np.array([dataset.transform @ (x, y) for x in (0, dataset.width) for y in (0, dataset.height)])
         return None if dataset.transform.is_identity else (
             *corners.min(axis=0),
             *corners.max(axis=0),

@@ -24,7 +24,7 @@ class Rasters(Kind):
     name = "rasters"
     default_backbone = "mobilenetv4_conv_small.e2400_r224_in1k"
     default_batch = 8
-    steps_per_root_crop = 25
+    steps_per_root_crop = 30
     Recipe = RasterRecipe
     recipe: RasterRecipe
 
@@ -55,9 +55,7 @@ class Rasters(Kind):
 
     def backbone(self, settings: Settings, classes: int, fresh: bool) -> Backbone:
         name = str(settings.backbone)
-        return BACKBONES[name if name in BACKBONES else "timm"](
-            len(self.recipe.used), classes, settings, fresh
-        )
+        return BACKBONES[name if name in BACKBONES else "timm"](len(self.recipe.used), classes, settings, fresh)
 
     def crops(self, sources: Sequence[Source], labelling: Labelling, scratch: Path | None) -> RasterCrops:
         return RasterCrops(sources, labelling, self.recipe, scratch)
@@ -67,9 +65,7 @@ class Rasters(Kind):
             raster, pixels = view.raster, self.recipe.cell**2 * view.stretch[0] * view.stretch[1]
             check_range(raster, self.recipe)
             west, south, east, north = raster.bounds()
-            bounds = (
-                (west, -north, east, -south) if raster.transform.is_identity else (west, south, east, north)
-            )
+            bounds = (west, -north, east, -south) if raster.transform.is_identity else (west, south, east, north)
             step = (pixels * abs(raster.transform.determinant)) ** 0.5
             area = pixels * (raster.pixel_size[0] * raster.pixel_size[1] if raster.pixel_size else 1)
             crs = raster.crs.to_wkt() if raster.crs else None

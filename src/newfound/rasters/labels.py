@@ -33,14 +33,10 @@ class Labels:
         self.readers: list[Reader]
         if isinstance(given, np.ndarray):
             if given.shape != raster.shape:
-                raise NewfoundError(
-                    f"{source}: is {raster.shape} but its labels are {given.shape}; make them equal"
-                )
+                raise NewfoundError(f"{source}: is {raster.shape} but its labels are {given.shape}; make them equal")
             self.readers = [lambda window, shape: labelling.from_codes(given[nearest(window, shape)])]
         elif not given:
-            raise NewfoundError(
-                f'{source}: has no labels; add `labels = "..."` to its entry in the dataset file'
-            )
+            raise NewfoundError(f'{source}: has no labels; add `labels = "..."` to its entry in the dataset file')
         else:
             self.readers = [self._open(path, source.attribute, stack) for path in given]
 
@@ -86,9 +82,7 @@ class Labels:
             len(stored) < 3 and palette is None and any(item.codes for item in classes)
         ):
             if not grey:
-                raise NewfoundError(
-                    f'{path}: is a colour mask; give each class its colour, as in water = "#0000FF"'
-                )
+                raise NewfoundError(f'{path}: is a colour mask; give each class its colour, as in water = "#0000FF"')
             targets = self.labelling.from_codes(stored[0])
         else:
             colours = _pack(stored[[0, 0, 0]] if len(stored) < 3 else stored)
@@ -121,15 +115,11 @@ class _Polygons:
         with reading(path, "a vector file"):
             layers = [name for name, geometry in pyogrio.list_layers(path) if geometry]
             if len(layers) != 1:
-                raise NewfoundError(
-                    f"{path}: has {len(layers)} layers; export the one with the labels by itself"
-                )
+                raise NewfoundError(f"{path}: has {len(layers)} layers; export the one with the labels by itself")
             about = pyogrio.read_info(path, layer=layers[0])
             field = _label_field(path, attribute, about["fields"].tolist())
             moved = about["crs"] and raster.crs
-            bounds = (
-                transform_bounds(raster.crs, about["crs"], *raster.bounds()) if moved else raster.bounds()
-            )
+            bounds = transform_bounds(raster.crs, about["crs"], *raster.bounds()) if moved else raster.bounds()
             _, _, shapes, (values,) = pyogrio.raw.read(path, layer=layers[0], columns=[field], bbox=bounds)
             polygons = shapely.from_wkb(shapes)
             if moved and len(polygons):
@@ -159,9 +149,7 @@ class _Polygons:
 def _label_field(path: Path, attribute: str | None, fields: list[str]) -> str:
     if attribute is None:
         if len(fields) != 1:
-            raise NewfoundError(
-                f'{path}: add `attribute = "..."` to name the class field, one of: {", ".join(fields)}'
-            )
+            raise NewfoundError(f'{path}: add `attribute = "..."` to name the class field, one of: {", ".join(fields)}')
         return fields[0]
     matches = [field for field in fields if field.casefold() == attribute.casefold()]
     if not matches:

@@ -27,9 +27,7 @@ def paint(rng: np.random.Generator, bands: int, size: int) -> Tensor:
     slope, clouds = rng.uniform(-0.3, 1), torch.zeros(bands, size, size)
     for grain in (1, 2, 4, 8, 16, 32):
         shape = size // grain, size // grain
-        noise = torch.from_numpy(
-            rng.standard_normal(shape) + 0.15 * rng.standard_normal((1, bands, *shape))
-        ).float()
+        noise = torch.from_numpy(rng.standard_normal(shape) + 0.15 * rng.standard_normal((1, bands, *shape))).float()
         clouds += interpolate(noise, size, mode="bilinear")[0] * grain**slope
     return (image + clouds / clouds.std() * np.exp(rng.uniform(-6, -1.7))).clamp(0, 1)
 

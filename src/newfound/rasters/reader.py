@@ -26,7 +26,7 @@ CACHE_BYTES = 160 << 20
 _RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 _EARTH_RADIUS_M = 6_371_000
 
-warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)  # photographs are welcome
 
 
 class Raster:
@@ -63,9 +63,7 @@ class Raster:
         return math.hypot(t.b * east, t.e * north), math.hypot(t.a * east, t.d * north)
 
     def bounds(self, window: Window | None = None) -> tuple[float, float, float, float]:
-        (top, bottom), (left, right) = (
-            window.toranges() if window else ((0, self.shape[0]), (0, self.shape[1]))
-        )
+        (top, bottom), (left, right) = window.toranges() if window else ((0, self.shape[0]), (0, self.shape[1]))
         x, y = zip(
             *(self.transform @ (column, row) for column in (left, right) for row in (top, bottom)),
             strict=True,
@@ -84,7 +82,7 @@ class _Array(Raster):
     def read(self, window: Window, shape: tuple[int, int] | None = None) -> tuple[np.ndarray, np.ndarray]:
         part = self.image[nearest(window, shape)]
         values = np.moveaxis(np.ma.getdata(part), 2, 0).astype(np.float32, order="C")
-        return values, np.isfinite(values).all(axis=0) & ~np.ma.getmaskarray(part).any(axis=2)
+        return values, np.asarray(np.isfinite(values).all(axis=0) & ~np.ma.getmaskarray(part).any(axis=2))
 
 
 def nearest(window: Window, shape: tuple[int, int] | None) -> Any:
@@ -92,9 +90,7 @@ def nearest(window: Window, shape: tuple[int, int] | None) -> Any:
     if shape is None or shape == (window.height, window.width):
         return window.toslices()
     spans = zip(window.toranges(), shape, strict=True)
-    return np.ix_(
-        *((low + (np.arange(size) + 0.5) * (high - low) / size).astype(int) for (low, high), size in spans)
-    )
+    return np.ix_(*((low + (np.arange(size) + 0.5) * (high - low) / size).astype(int) for (low, high), size in spans))
 
 
 class _Layer:
@@ -103,9 +99,7 @@ class _Layer:
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
         kinds = dataset.colorinterp
-        self.alpha = next(
-            (i for i in dataset.indexes if kinds[i - 1] == ColorInterp.alpha and self._masks(i)), None
-        )
+        self.alpha = next((i for i in dataset.indexes if kinds[i - 1] == ColorInterp.alpha and self._masks(i)), None)
         self.indexes = [i for i in dataset.indexes if i != self.alpha]
         if all(kind in kinds for kind in _RGB):
             self.indexes.sort(key=lambda i: _RGB.index(kinds[i - 1]) if kinds[i - 1] in _RGB else len(_RGB))
@@ -119,9 +113,7 @@ class _Layer:
         )
         self.is_scaled = bool((self.scales != 1).any() or self.offsets.any())
         self.flags = dataset.mask_flag_enums[0]
-        self.is_full = (
-            self.flags == [MaskFlags.all_valid] and not self.alpha and "float" not in dataset.dtypes[0]
-        )
+        self.is_full = self.flags == [MaskFlags.all_valid] and not self.alpha and "float" not in dataset.dtypes[0]
 
     def _masks(self, index: int) -> bool:
         """Whether a band tagged as alpha is one: near-infrared is often tagged so, and is seldom at its maximum."""
@@ -145,11 +137,7 @@ class _Layer:
             # A real pixel may be black or white in one band, but no band of it holds -9999.
             ordinary = stored.dtype.kind in "iu" and dataset.nodata in (0, 255)
             valid &= ~(missing.all(axis=0) if ordinary else missing.any(axis=0))
-        values = (
-            stored.astype(np.float32)
-            if self.palette is None
-            else self.palette.take(stored[0], 1, mode="clip")
-        )
+        values = stored.astype(np.float32) if self.palette is None else self.palette.take(stored[0], 1, mode="clip")
         if self.is_scaled:
             values = values * self.scales + self.offsets
         if stored.dtype.kind == "f":
@@ -172,9 +160,7 @@ class _Files(Raster):
         if self.has_height and self.layers[-1].bands != 1:
             raise NewfoundError(f"{source.height}: has {self.layers[-1].bands} bands; a height file has one")
         datasets = zip(source.files, self.layers, strict=False)
-        self.is_bytes = all(
-            _stored_type(layer.dataset) == "uint8" and not layer.is_scaled for _, layer in datasets
-        )
+        self.is_bytes = all(_stored_type(layer.dataset) == "uint8" and not layer.is_scaled for _, layer in datasets)
 
     def read(self, window: Window, shape: tuple[int, int] | None = None) -> tuple[np.ndarray, np.ndarray]:
         with self._lock, reading(self.name, "a raster"), gdal_settings():
@@ -195,14 +181,11 @@ def _stored_type(dataset: Any) -> str:
 
 def gdal_settings() -> rasterio.Env:
     """A bounded cache, and errors where GDAL would pass a truncated JPEG or PNG off as whole."""
-    return rasterio.Env(
-        GDAL_CACHEMAX=CACHE_BYTES, GDAL_ERROR_ON_LIBJPEG_WARNING=True, GDAL_PNG_WHOLE_IMAGE_OPTIM=False
-    )
+    return rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES, GDAL_ERROR_ON_LIBJPEG_WARNING=True, GDAL_PNG_WHOLE_IMAGE_OPTIM=False)
 
 
 def open_dataset(path: Path, stack: ExitStack) -> Any:
-    with reading(path, "a raster"), gdal_settings(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+    with reading(path, "a raster"), gdal_settings():
         dataset = rasterio.open(path)
     stack.callback(dataset.close)
     rows, columns = dataset.shape

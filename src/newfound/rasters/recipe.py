@@ -45,9 +45,7 @@ class View:
     def __init__(self, raster: Raster, recipe: RasterRecipe, labels: Labels | None = None) -> None:
         if raster.bands != recipe.bands:
             height = ", the last a height: give it through a dataset file" if recipe.has_height else ""
-            raise NewfoundError(
-                f"{raster.name}: has {raster.bands} bands, and the model needs {recipe.bands}{height}"
-            )
+            raise NewfoundError(f"{raster.name}: has {raster.bands} bands, and the model needs {recipe.bands}{height}")
         self.raster, self.recipe, self.labels = raster, recipe, labels
         zooms = [1.0, 1.0]
         if recipe.pixel_size and raster.pixel_size:
@@ -94,9 +92,7 @@ class View:
 @contextmanager
 def open_view(source: Source, recipe: RasterRecipe, labelling: Labelling | None = None) -> Iterator[View]:
     with open_raster(source) as raster, ExitStack() as stack:
-        yield View(
-            raster, recipe, stack.enter_context(open_labels(source, raster, labelling)) if labelling else None
-        )
+        yield View(raster, recipe, stack.enter_context(open_labels(source, raster, labelling)) if labelling else None)
 
 
 def sample_pixels(raster: Raster, labels: Labels | None = None) -> np.ndarray:
@@ -146,13 +142,9 @@ def choose_recipe(sources: Sequence[Source], labelling: Labelling, inputs: Input
                     samples.append(sample_pixels(raster, labels))
     bands, has_height, is_bytes = facts[0]
     pixels = np.concatenate(samples, axis=1)
-    varied = [
-        np.ptp(sample, axis=1) > 0 for sample in samples if sample.size and np.ptp(sample, axis=1).any()
-    ]
+    varied = [np.ptp(sample, axis=1) > 0 for sample in samples if sample.size and np.ptp(sample, axis=1).any()]
     if not varied:
-        raise NewfoundError(
-            f"{sources[0]}: the training rasters are empty or of one colour; check them and --hide"
-        )
+        raise NewfoundError(f"{sources[0]}: the training rasters are empty or of one colour; check them and --hide")
     used = np.all(varied, axis=0)
     if has_height:  # a tile may well be flat
         used[-1] = np.any(varied, axis=0)[-1]

@@ -41,9 +41,7 @@ def lift(coarse: tuple[int, ...], fine: tuple[int, ...], values: Tensor) -> Tens
 
 def as_rgb(bands: Tensor) -> np.ndarray:
     """(..., 3) bytes from (..., bands) scaled values."""
-    return (
-        (bands[..., [0, 1, 2] if bands.shape[-1] >= 3 else [0, 0, 0]].clamp(0, 1) * 255).byte().cpu().numpy()
-    )
+    return (bands[..., [0, 1, 2] if bands.shape[-1] >= 3 else [0, 0, 0]].clamp(0, 1) * 255).byte().cpu().numpy()
 
 
 class RasterScene(Scene):
@@ -70,6 +68,7 @@ class RasterScene(Scene):
             else flat(avg_pool2d(valid[:, None].float(), cell))[:, 0] > 0
         )
         self.targets = targets  # per pixel
+        self.labels = torch.full((len(self),), UNLABELLED)
         if targets is not None:
             self.labels = targets[:, cell // 2 :: cell, cell // 2 :: cell].flatten().long()
         size = self.shape[0] * self.shape[1]
@@ -82,15 +81,11 @@ class RasterScene(Scene):
 
     def relabelled(self, labels: Tensor) -> Self:
         changed = super().relabelled(labels)
-        changed.targets = (
-            labels.view(-1, *self.shape).repeat_interleave(self.cell, 1).repeat_interleave(self.cell, 2)
-        )
+        changed.targets = labels.view(-1, *self.shape).repeat_interleave(self.cell, 1).repeat_interleave(self.cell, 2)
         return changed
 
     def spread(self, values: Tensor) -> Tensor:
-        weight = (
-            flat(avg_pool2d(self.valid.view(-1, 1, *self.shape).float(), PATCH // self.cell)).square() + 1e-6
-        )
+        weight = flat(avg_pool2d(self.valid.view(-1, 1, *self.shape).float(), PATCH // self.cell)).square() + 1e-6
         both = lift(self.patch_shape, self.shape, torch.cat([values * weight, weight], 1))
         return both[:, :-1] / both[:, -1:]
 
@@ -111,9 +106,7 @@ class RasterScene(Scene):
             constant_values=-1,
         )
         rows, columns = self.shape
-        found = np.stack(
-            [usable[:, 2 + i : 2 + i + rows, 2 + j : 2 + j + columns] for i, j in _OFFSETS], axis=-1
-        )
+        found = np.stack([usable[:, 2 + i : 2 + i + rows, 2 + j : 2 + j + columns] for i, j in _OFFSETS], axis=-1)
         return np.where(found < 0, own[..., None], found).reshape(len(self), -1)
 
     def smooth(self, values: Tensor, rounds: int = 1) -> Tensor:

@@ -31,9 +31,7 @@ def spans(size: int, tile: int) -> list[Span]:
 def _ramp(span: Span, size: int, cell: int) -> np.ndarray:
     """Each cell's weight along one side. It is nil where a window lacks context, and sums to 1 over windows."""
     middles = np.arange(span[0], span[1], cell) + cell / 2
-    inside = np.minimum(
-        middles - span[0] if span[0] else np.inf, span[1] - middles if span[1] < size else np.inf
-    )
+    inside = np.minimum(middles - span[0] if span[0] else np.inf, span[1] - middles if span[1] < size else np.inf)
     return np.broadcast_to(np.clip(inside / (OVERLAP / 2) - 0.5, 0, 1), middles.shape).astype(np.float32)
 
 
@@ -47,9 +45,7 @@ def predict_raster(job: Job, recipe: RasterRecipe) -> Iterator[Block]:
             ((np.arange(size) + 0.5) / stretch / cell - 0.5).clip(0, -(-own // cell) - 1).astype(np.float32)
             for size, stretch, own in zip(raster.shape, view.stretch, view.shape, strict=True)
         )
-        band: np.ndarray | None = (
-            None  # weighted sums for the rows of cells from `first` on; the weight is last
-        )
+        band: np.ndarray | None = None  # weighted sums for the rows of cells from `first` on; the weight is last
         first = written = 0
         for top, bottom in down:
             for left, _ in across:
@@ -84,9 +80,7 @@ def _label_window(job: Job, view: View, where: tuple[Span, Span]) -> np.ndarray 
     own = np.zeros(scene.shape, bool)
     own[: len(down), : len(across)] = (down[:, None] >= 0.5) & (across >= 0.5)
     verdict = job.infer(scene, _placement(view, scene, top, left, (own & usable).ravel()))
-    values = np.concatenate(
-        [verdict.logits, verdict.score[:, None], np.ones((len(scene), 1), np.float32)], axis=1
-    )
+    values = np.concatenate([verdict.logits, verdict.score[:, None], np.ones((len(scene), 1), np.float32)], axis=1)
     values = values.reshape(*scene.shape, -1)[: len(down), : len(across)]
     return values * (down[:, None] * across * usable[: len(down), : len(across)])[..., None]
 
@@ -100,9 +94,7 @@ def _placement(view: View, scene: RasterScene, top: int, left: int, own: np.ndar
 
     def members(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         axes = []
-        for size, stretch, start, cells in zip(
-            raster.shape, view.stretch, (top, left), scene.shape, strict=True
-        ):
+        for size, stretch, start, cells in zip(raster.shape, view.stretch, (top, left), scene.shape, strict=True):
             places = np.floor(((np.arange(size) + 0.5) / stretch - start) / cell).astype(np.int32)
             (pixels,) = np.nonzero((places >= 0) & (places < cells))
             axes.append((pixels, places[pixels]))
@@ -185,8 +177,6 @@ def _interpolate(
                 winner = best[a]
                 if winner != best[a + 1] or line[a, depth - 1] == 0:
                     for k in range(depth - 2):
-                        if (line[a, k] - line[a, winner]) * left + (
-                            line[a + 1, k] - line[a + 1, winner]
-                        ) * right > 0:
+                        if (line[a, k] - line[a, winner]) * left + (line[a + 1, k] - line[a + 1, winner]) * right > 0:
                             winner = k
                 closest[i, j] = winner

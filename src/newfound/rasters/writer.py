@@ -22,13 +22,9 @@ def write_rasters(raster: Raster, blocks: Iterable[Block], paths: Sequence[Path]
     with (
         gdal_settings(),
         rasterio.open(paths[0], "w", dtype="uint8", nodata=NODATA, **_profile(raster)) as classes,
-        rasterio.open(
-            paths[1], "w", dtype="float32", nodata=np.nan, predictor=3, **_profile(raster)
-        ) as scores,
+        rasterio.open(paths[1], "w", dtype="float32", nodata=np.nan, predictor=3, **_profile(raster)) as scores,
     ):
-        classes.write_colormap(
-            1, {code: (*bytes.fromhex(colour[1:]), 255) for code, colour in colours.items()}
-        )
+        classes.write_colormap(1, {code: (*bytes.fromhex(colour[1:]), 255) for code, colour in colours.items()})
         classes.update_tags(1, **{f"CLASS_{code}": name for code, name in names.items()})
         classes.set_band_description(1, "PredictedClassification")
         scores.set_band_description(1, "UnknownScore")

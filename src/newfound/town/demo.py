@@ -32,13 +32,9 @@ def run_demo(out: Path, steps: int | None, device: str | None) -> Path:
         model = newfound.train(
             dataset, folder / "town.safetensors", steps=steps or _STEPS, config=config, device=device
         )
-        sections[f"{title}: storage tanks were never seen"] = evaluate(
-            model, dataset, "test", DEFAULT_FALSE_ALARMS, 1
-        )
+        sections[f"{title}: storage tanks were never seen"] = evaluate(model, dataset, "test", DEFAULT_FALSE_ALARMS, 1)
         newfound.discover(model, folder / "dataset.toml", folder / "findings")
         learned, _ = newfound.learn(model, folder / "tanks.toml", folder / "tanks.safetensors", add=NEW_CLASS)
-        sections[f"{title}: after learning them"] = evaluate(
-            learned, dataset, "test", DEFAULT_FALSE_ALARMS, 1
-        )
+        sections[f"{title}: after learning them"] = evaluate(learned, dataset, "test", DEFAULT_FALSE_ALARMS, 1)
     write_report(out / "report.html", "newfound on a generated town", sections)
     return out / "report.html"

@@ -52,9 +52,7 @@ def plan_town(size: float, seed: int, tanks: bool) -> Town:
 
     lots = int(np.ceil(size / _LOT))
     for number, (i, j) in enumerate(rng.permutation(list(np.ndindex(lots, lots)))):
-        window = tuple(
-            slice(max(0, round((k - 0.5) * _LOT / PIXEL)), round((k + 1.5) * _LOT / PIXEL)) for k in (i, j)
-        )
+        window = tuple(slice(max(0, round((k - 0.5) * _LOT / PIXEL)), round((k + 1.5) * _LOT / PIXEL)) for k in (i, j))
         assert len(window) == 2
         u, v = x[window] - (j + 0.5) * _LOT, y[window] - (i + 0.5) * _LOT
         use = "tank" if tanks and number % 9 == 0 else "house" if number % 4 != 1 else "park"
@@ -81,9 +79,7 @@ def plan_town(size: float, seed: int, tanks: bool) -> Town:
         for _ in range(6 if use == "park" else 1):
             du, dv = rng.uniform(-7, 7, 2) if use == "park" else rng.choice([-8.0, 8.0], 2)
             radius = rng.uniform(2.2, 4.2 if use == "park" else 3)
-            dome = np.sqrt(
-                np.clip(1 - ((u - du) ** 2 + (v - dv) ** 2) / radius**2 + 0.12 * leaves[window], 0, None)
-            )
+            dome = np.sqrt(np.clip(1 - ((u - du) ** 2 + (v - dv) ** 2) / radius**2 + 0.12 * leaves[window], 0, None))
             crown = np.where(dome > 0, radius * (rng.uniform(1.2, 2.2) + dome) + 0.35 * leaves[window], 0)
             raise_(window, crown, TREE, np.array([52, 92, 46]) * rng.uniform(0.85, 1.2))
     return town

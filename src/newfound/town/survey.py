@@ -29,13 +29,9 @@ def write_lidar(town: Town, path: Path, corner: tuple[float, float], seed: int =
     header.add_crs(pyproj.CRS.from_epsg(EPSG))
     las = laspy.LasData(header)
     las.x, las.y = (np.concatenate([xy, xy[through]]) + corner).T
-    las.z = np.concatenate([town.terrain[cell] + height, town.terrain[cell][through]]) + rng.normal(
-        0, 0.02, len(las.x)
-    )
+    las.z = np.concatenate([town.terrain[cell] + height, town.terrain[cell][through]]) + rng.normal(0, 0.02, len(las.x))
     codes = np.concatenate([label, np.full(second, GROUND, np.uint8)])
-    brightness = np.select(
-        [codes == code for code in (ROAD, TREE, BUILDING, TANK)], (500, 700, 1300, 1900), 1100
-    )
+    brightness = np.select([codes == code for code in (ROAD, TREE, BUILDING, TANK)], (500, 700, 1300, 1900), 1100)
     las.intensity = brightness * rng.lognormal(0, 0.2, len(codes))
     las.classification = np.where(codes == ROAD, GROUND, codes)
     las.number_of_returns = np.concatenate([1 + through, np.full(second, 2)])
@@ -63,7 +59,5 @@ def write_orthophoto(town: Town, stem: Path, corner: tuple[float, float], seed: 
     stem.parent.mkdir(parents=True, exist_ok=True)
     for name, bands in layers.items():
         profile = {"count": len(bands), "dtype": bands.dtype, "crs": f"EPSG:{EPSG}", "transform": grid}
-        with rasterio.open(
-            f"{stem}_{name}.tif", "w", "GTiff", side, side, compress="deflate", **profile
-        ) as dataset:
+        with rasterio.open(f"{stem}_{name}.tif", "w", "GTiff", side, side, compress="deflate", **profile) as dataset:
             dataset.write(bands[:, ::-1])

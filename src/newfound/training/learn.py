@@ -27,7 +27,7 @@ from newfound.training.loop import Phase, run_phase
 from newfound.training.refit import Comparison, carry_memory
 from newfound.training.sampling import SAMPLES, balanced, collect
 
-_STEP_SHARE, _RATE_SHARE = 0.25, 0.3  # of training's
+_STEP_SHARE, _RATE_SHARE = 0.25, 0.6  # of training's
 _FEWEST_STEPS, _MOST_STEPS = 100, 5000
 
 
@@ -66,9 +66,7 @@ def dataset_lesson(model: Model, dataset: Dataset, add: Sequence[str]) -> Lesson
         code = item.code if item.code not in taken else min(set(range(1, 254)) - taken.keys())
         taken[code] = item.name
         numbered.append(item.model_copy(update={"code": code}))
-    targets = tuple(
-        len(model.classes) + new.index(item) if item in new else UNLABELLED for item in dataset.classes
-    )
+    targets = tuple(len(model.classes) + new.index(item) if item in new else UNLABELLED for item in dataset.classes)
     sources = dataset.split("train", "val")
     validation = dataset.splits.get("val", ()) if "train" in dataset.splits else ()
     return Lesson(
@@ -86,9 +84,7 @@ def learn_lesson(model: Model, lesson: Lesson, options: Options, work: Path) -> 
     for source in (*lesson.sources, *lesson.validation):
         model.layout(source)
     with ExitStack() as stack:
-        crops = checks = stack.enter_context(
-            closing(model.kind.crops(lesson.sources, lesson.labelling, work))
-        )
+        crops = checks = stack.enter_context(closing(model.kind.crops(lesson.sources, lesson.labelling, work)))
         for label, item in enumerate(lesson.classes, len(model.classes)):
             if label not in crops.counts:
                 raise NewfoundError(
@@ -102,9 +98,7 @@ def learn_lesson(model: Model, lesson: Lesson, options: Options, work: Path) -> 
 
         torch.manual_seed(options.seed)
         classes = (*model.classes, *lesson.classes)
-        memory = carry_memory(
-            model, student.for_prediction(model.device), crops, checks, taught, options.seed
-        )
+        memory = carry_memory(model, student.for_prediction(model.device), crops, checks, taught, options.seed)
         student.detector.fit(memory)
         step = lineage_step("learn", lesson.name, lesson.classes, options.learner, model.checksum)
         card = model.card.model_copy(
@@ -112,15 +106,11 @@ def learn_lesson(model: Model, lesson: Lesson, options: Options, work: Path) -> 
         )
         learned = Model(card, student, memory, model.device_name)
         comparison = Comparison(model, learned, checks, taught)
-    figures = comparison.figures() | {
-        "measured_on": "its training data" if checks is crops else "validation data"
-    }
-    return learned.with_card(calibration=comparison.calibration()), figures
+    figures = comparison.figures() | {"measured_on": "its training data" if checks is crops else "validation data"}
+    return learned.calibrated_on(comparison.known()), figures
 
 
-def _train(
-    model: Model, lesson: Lesson, options: Options, crops: Crops, taught: list[int], work: Path
-) -> Network:
+def _train(model: Model, lesson: Lesson, options: Options, crops: Crops, taught: list[int], work: Path) -> Network:
     settings, old = model.card.settings, len(model.classes)
     size = settings.training.batch or model.kind.default_batch
     torch.manual_seed(options.seed)
@@ -133,9 +123,7 @@ def _train(
             crops.counts,
             lesson.complete,
             model.memory.train,
-            lambda labels: collect(
-                model.ready, balanced(crops, 2, None, labels), labels, SAMPLES, options.seed
-            ),
+            lambda labels: collect(model.ready, balanced(crops, 2, None, labels), labels, SAMPLES, options.seed),
         )
     )
     detector = student.detector
@@ -166,9 +154,7 @@ def _train(
         options.seed,
         keep_statistics=True,
     )
-    key = digest(
-        model.checksum, [source.fingerprint() for source in lesson.sources], lesson.labelling, options
-    )
+    key = digest(model.checksum, [source.fingerprint() for source in lesson.sources], lesson.labelling, options)
     training = settings.training.model_copy(update={"weight_decay": 0.0, "devices": 1, "nodes": 1})
     run_phase(student, phase, training, model.device, work / key)
     return student

@@ -97,9 +97,7 @@ class _AtomicCheckpoints(TorchCheckpointIO):
 
 
 class _Module(lightning.LightningModule):
-    def __init__(
-        self, network: Network, phase: Phase, training: Training, advance: Callable[[float], None]
-    ) -> None:
+    def __init__(self, network: Network, phase: Phase, training: Training, advance: Callable[[float], None]) -> None:
         super().__init__()
         self.network, self.phase, self.options, self.advance = network, phase, training, advance
         network.eval().requires_grad_(False)
@@ -135,10 +133,7 @@ class _Module(lightning.LightningModule):
                 groups.setdefault((factor, self.options.weight_decay * (weight.ndim > 1)), []).append(weight)
         rate, steps = self.phase.learning_rate, self.phase.steps
         optimiser = torch.optim.AdamW(
-            [
-                {"params": own, "lr": rate * factor, "weight_decay": decay}
-                for (factor, decay), own in groups.items()
-            ],
+            [{"params": own, "lr": rate * factor, "weight_decay": decay} for (factor, decay), own in groups.items()],
             betas=(0.9, 0.99),
             fused=True,
         )
@@ -146,6 +141,4 @@ class _Module(lightning.LightningModule):
         def share(step: int) -> float:
             return min(1, (step + 1) / (_WARM_UP * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
 
-        return [optimiser], [
-            {"scheduler": torch.optim.lr_scheduler.LambdaLR(optimiser, share), "interval": "step"}
-        ]
+        return [optimiser], [{"scheduler": torch.optim.lr_scheduler.LambdaLR(optimiser, share), "interval": "step"}]

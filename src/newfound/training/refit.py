@@ -10,7 +10,7 @@ from newfound.core.classes import OTHER, UNLABELLED
 from newfound.core.compute import in_threads
 from newfound.core.kind import Crops
 from newfound.core.samples import Memory, Samples
-from newfound.model.calibration import Calibration, class_weights
+from newfound.model.calibration import Known, class_weights
 from newfound.model.model import Model
 from newfound.model.network import Network
 from newfound.training.sampling import SAMPLES, balanced, collect
@@ -20,9 +20,7 @@ _COMPARED_PER_CROP = 6000
 _OLD_SCORE_BINS = np.array([*np.arange(0, 1, 0.2), *np.arange(1, 2.5, 0.1), 2.5, 3])
 
 
-def carry_memory(
-    old: Model, student: Network, crops: Crops, checks: Crops, taught: list[int], seed: int
-) -> Memory:
+def carry_memory(old: Model, student: Network, crops: Crops, checks: Crops, taught: list[int], seed: int) -> Memory:
     """The remembered samples as the student would see them, with samples of the new labels added.
 
     Descriptors and frozen features do not move. The rest is carried over by a linear map, fitted on elements of
@@ -30,8 +28,7 @@ def carry_memory(
     """
     rest = [UNLABELLED] if UNLABELLED in crops.counts else taught
     before, after = (
-        collect(network, balanced(crops, 1, None, rest), rest, 4 * SAMPLES, seed)
-        for network in (old.ready, student)
+        collect(network, balanced(crops, 1, None, rest), rest, 4 * SAMPLES, seed) for network in (old.ready, student)
     )
 
     def moving(samples: Samples) -> Tensor:
@@ -79,7 +76,7 @@ class Comparison:
         found = zip(*in_threads(compare, range(_COMPARED_CROPS)), strict=True)
         self.labels, self.before, self.after, self.old_raw, self.new_raw = map(np.concatenate, found)
 
-    def calibration(self) -> Calibration:
+    def known(self) -> Known:
         """The new data holds the old classes too, unlabelled and mixed with what is still unknown.
 
         The old calibration says how known elements' old scores are distributed, tail included. Weighting the
@@ -88,7 +85,7 @@ class Comparison:
         earlier, known = self.old.card.calibration, len(self.old.classes)
         assert earlier is not None
         standing = (self.labels < known) & (self.after < known)
-        bins = np.searchsorted(_OLD_SCORE_BINS, earlier(self.old_raw[standing]), side="right") - 1
+        bins = np.searchsorted(_OLD_SCORE_BINS, earlier(self.old_raw, self.before)[standing], side="right") - 1
         due = -np.diff(10.0**-_OLD_SCORE_BINS, append=0)
         found = np.bincount(bins, minlength=len(due))
         for place in range(len(due) - 1, 0, -1):  # an empty bin's share goes to the one below
@@ -102,7 +99,8 @@ class Comparison:
         weights[standing] = due[bins] / found[bins] * importance[:known].sum()
         for label in range(known, len(shares)):
             weights[self.labels == label] = importance[label] / max((self.labels == label).sum(), 1)
-        return Calibration.from_weights(self.new_raw[weights > 0], weights[weights > 0], shares)
+        labels = np.where(self.labels >= known, self.labels, self.after)
+        return Known(*(column[weights > 0] for column in (self.new_raw, labels, self.after, weights)), shares)
 
     def figures(self) -> dict[str, Any]:
         """IoU counts unlabelled elements as negatives, so it is too low where the labels are partial."""
@@ -115,7 +113,5 @@ class Comparison:
         for label, item in enumerate(self.old.classes):
             now = self.after[(self.before == label) & (self.labels == UNLABELLED)]
             changes = {"to_old": (now != label) & (now < known), "to_new": now >= known}
-            moved[item.name] = {
-                name: float(changed.mean()) if len(now) else None for name, changed in changes.items()
-            }
+            moved[item.name] = {name: float(changed.mean()) if len(now) else None for name, changed in changes.items()}
         return {"learned": learned, "moved": moved}

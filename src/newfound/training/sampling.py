@@ -45,13 +45,10 @@ def collect(network: Network, draw: Draw, wanted: Sequence[int], count: int, see
         scene = draw(rng)
         labels = scene.labels.numpy()
         chosen = [
-            rng.permutation(np.flatnonzero(labels == label))[: 3 * count // _SAMPLED_BATCHES + 1]
-            for label in wanted
+            rng.permutation(np.flatnonzero(labels == label))[: 3 * count // _SAMPLED_BATCHES + 1] for label in wanted
         ]
         with torch.no_grad():
             scene = scene.to(device)
-            return Samples.take(
-                scene, network(scene), torch.from_numpy(np.concatenate(chosen)).to(device)
-            ).cpu()
+            return Samples.take(scene, network(scene), torch.from_numpy(np.concatenate(chosen)).to(device)).cpu()
 
     return Samples.join(list(in_threads(sample, range(_SAMPLED_BATCHES)))).at_most(count)

@@ -49,8 +49,7 @@ class Course:
 
         def labelling(known: Sequence[Class]) -> Labelling:
             targets = [
-                known.index(c) if c in known else hidden_as if c in hidden else unlisted
-                for c in dataset.classes
+                known.index(c) if c in known else hidden_as if c in hidden else unlisted for c in dataset.classes
             ]
             return Labelling(dataset.classes, tuple(targets), unlisted, "train" if aside else "all")
 
@@ -64,20 +63,14 @@ class Course:
         say(f"Inputs: {self.kind.recipe}")
         if aside:
             say("There is no [[val]], so one spatial block in five is set aside to set the threshold.")
-        Network(
-            self.kind, self._resolved(settings), len(self.classes), False, False
-        )  # refuse bad names early
+        Network(self.kind, self._resolved(settings), len(self.classes), False, False)  # refuse bad names early
         work.mkdir(parents=True, exist_ok=True)
         prepare = partial(self.kind.crops, scratch=work)
         self.crops: Crops = stack.enter_context(closing(prepare(sources, labelling(self.classes))))
         self.val_crops: Crops = stack.enter_context(closing(prepare(self.validation, self.labelling)))
         if not any(target >= 0 for target in self.val_crops.counts):
-            raise NewfoundError(
-                f"{dataset.name}: its validation data has no labels of the trained classes; add some"
-            )
-        self.key = digest(
-            [s.fingerprint() for s in sources], labelling(self.classes), self.kind.recipe.model_dump()
-        )
+            raise NewfoundError(f"{dataset.name}: its validation data has no labels of the trained classes; add some")
+        self.key = digest([s.fingerprint() for s in sources], labelling(self.classes), self.kind.recipe.model_dump())
         self._preparation = time.monotonic() - start
         self.seconds = 0.0  # what the last model would have taken with nothing prepared or trained before
 
@@ -125,9 +118,7 @@ class Course:
                 [detector, *(shared if detector.tunes_backbone else [])],
                 settings.seed + 1,
             )
-            spared += run_phase(
-                network, phase, training, device, self.work / digest(self.key, settings.model_dump())
-            )
+            spared += run_phase(network, phase, training, device, self.work / digest(self.key, settings.model_dump()))
 
         torch.manual_seed(settings.seed)
         ready, known = network.for_prediction(device), range(len(self.classes))
@@ -192,8 +183,6 @@ def _with_labels(
         raise NewfoundError(
             f"{dataset.name}: no training element has a listed class; check [classes] against the labels"
         )
-    if (
-        absent := [item.name for place, item in enumerate(classes) if place not in seen]
-    ) and not dataset.is_folder:
+    if (absent := [item.name for place, item in enumerate(classes) if place not in seen]) and not dataset.is_folder:
         say(f"No training labels for {', '.join(absent)}: unknown to this model.")
     return tuple(classes[place] for place in sorted(seen))

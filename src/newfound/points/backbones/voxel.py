@@ -41,8 +41,7 @@ class VoxelNet(Backbone):
             dense(finer + given, own) for finer, given, own in zip([0, *widths], inputs, widths, strict=False)
         )
         self.stages = nn.ModuleList(
-            nn.ModuleList(Block(own) for _ in range(depth))
-            for own, depth in zip(widths, _DEPTHS, strict=True)
+            nn.ModuleList(Block(own) for _ in range(depth)) for own, depth in zip(widths, _DEPTHS, strict=True)
         )
         self.ups = nn.ModuleList(Up(fine, coarse) for fine, coarse in zip(widths, widths[1:], strict=False))
         self.head = dense(widths[0], widths[0])

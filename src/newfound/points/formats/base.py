@@ -91,15 +91,11 @@ class Columns(Cloud):
             field = field_name(written)
             self.columns[field if field and field not in self.columns else written] = np.asarray(values)
         if missing := [axis for axis in "xyz" if axis not in self.columns]:
-            raise NewfoundError(
-                f"{name}: has no {missing[0]} among {', '.join(columns)}; name the columns x, y, z"
-            )
+            raise NewfoundError(f"{name}: has no {missing[0]} among {', '.join(columns)}; name the columns x, y, z")
         self.count = len(self.columns["x"])
         for field, values in self.columns.items():
             if values.shape != (self.count,):
-                raise NewfoundError(
-                    f"{name}: '{field}' has shape {values.shape}; it needs one value per point"
-                )
+                raise NewfoundError(f"{name}: '{field}' has shape {values.shape}; it needs one value per point")
         self.fields = set(self.columns)
 
     def chunks(self, size: int = CHUNK) -> Iterator[Chunk]:
@@ -109,6 +105,4 @@ class Columns(Cloud):
 
 def check_count(name: object, count: int, limit: int = MAX_UNSTREAMED_POINTS) -> None:
     if count > limit:
-        raise NewfoundError(
-            f"{name}: claims {count:,} points, over the limit of {limit:,}; split it into tiles"
-        )
+        raise NewfoundError(f"{name}: claims {count:,} points, over the limit of {limit:,}; split it into tiles")

@@ -17,9 +17,7 @@ def read_e57(path: Path) -> Columns:
             if header.point_count:
                 scans.append(_read_scan(e57, header))
     names = [name for name in scans[0] if all(name in scan for scan in scans)] if scans else "xyz"
-    return Columns(
-        path, {name: np.concatenate([scan[name] for scan in scans] or [np.empty(0)]) for name in names}
-    )
+    return Columns(path, {name: np.concatenate([scan[name] for scan in scans] or [np.empty(0)]) for name in names})
 
 
 def _read_scan(e57: pye57.E57, header: pye57.ScanHeader) -> dict[str, np.ndarray]:
@@ -34,9 +32,7 @@ def _read_scan(e57: pye57.E57, header: pye57.ScanHeader) -> dict[str, np.ndarray
     if "cartesianX" in fields:
         xyz = np.column_stack([fields.pop(f"cartesian{axis}") for axis in "XYZ"])
     else:
-        length, azimuth, elevation = (
-            fields.pop(f"spherical{part}") for part in ("Range", "Azimuth", "Elevation")
-        )
+        length, azimuth, elevation = (fields.pop(f"spherical{part}") for part in ("Range", "Azimuth", "Elevation"))
         level = length * np.cos(elevation)
         xyz = np.column_stack([level * np.cos(azimuth), level * np.sin(azimuth), length * np.sin(elevation)])
     if header.has_pose():

@@ -29,9 +29,7 @@ class Las(Cloud):
         self.count = header.point_count
         check_count(path, self.count, MAX_POINTS)
         room = size - header.offset_to_point_data
-        fits = (
-            room * _MOST_POINTS_PER_BYTE if header.are_points_compressed else room // header.point_format.size
-        )
+        fits = room * _MOST_POINTS_PER_BYTE if header.are_points_compressed else room // header.point_format.size
         if self.count > max(fits, 0):
             raise NewfoundError(f"{path}: too short for the {self.count:,} points it claims; copy it again")
         self.fields = {"x", "y", "z", *header.point_format.standard_dimension_names}
@@ -40,9 +38,7 @@ class Las(Cloud):
             self.crs = header.parse_crs()
         except pyproj.exceptions.CRSError:
             self.crs = None  # the record itself is still carried through
-        keys = {
-            key.id: key.value_offset for vlr in header.vlrs.get("GeoKeyDirectoryVlr") for key in vlr.geo_keys
-        }
+        keys = {key.id: key.value_offset for vlr in header.vlrs.get("GeoKeyDirectoryVlr") for key in vlr.geo_keys}
         self.unit_keys = _metres(keys.get(_HORIZONTAL_UNIT_KEY)), _metres(keys.get(_VERTICAL_UNIT_KEY))
 
     def chunks(self, size: int = CHUNK) -> Iterator[Chunk]:
@@ -57,9 +53,7 @@ class Las(Cloud):
     def chunk(self, records: np.ndarray) -> Chunk:
         """Records that were read earlier, as a chunk again."""
         header = self.header
-        return Chunk(
-            laspy.ScaleAwarePointRecord(records, header.point_format, header.scales, header.offsets), records
-        )
+        return Chunk(laspy.ScaleAwarePointRecord(records, header.point_format, header.scales, header.offsets), records)
 
 
 def _check_record_counts(path: Path, size: int) -> None:

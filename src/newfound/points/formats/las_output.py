@@ -1,10 +1,12 @@
 """Writes the input's LAS records, byte for byte, with three fields added."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import laspy
+import lazrs
 import numpy as np
 from laspy.vlrs.known import ExtraBytesStruct
 from laspy.vlrs.vlrlist import VLRList
@@ -30,7 +32,7 @@ def write_las(header: laspy.LasHeader, blocks: Iterable[Block], path: Path, styl
     standard = target.size
     out = _output_header(header, target, described, len(kept) + OURS.itemsize)
     compress = path.suffix.lower() == ".laz"
-    with laspy.open(path, "w", header=out, do_compress=compress, encoding_errors="ignore") as writer:
+    with _disk_errors(), laspy.open(path, "w", header=out, do_compress=compress, encoding_errors="ignore") as writer:
         for block in blocks:
             given = block.payload.view(np.uint8).reshape(len(block.payload), -1)
             rows = np.zeros((len(given), out.point_format.size), np.uint8)
@@ -46,12 +48,18 @@ def write_las(header: laspy.LasHeader, blocks: Iterable[Block], path: Path, styl
                 ours[name] = values
             if style.fill_codes:
                 delivered = points["classification"]
-                points["classification"] = np.where(
-                    np.isin(delivered, style.fill_codes), predicted, delivered
-                )
+                points["classification"] = np.where(np.isin(delivered, style.fill_codes), predicted, delivered)
             writer.write_points(points)
         if header.evlrs:
             writer.write_evlrs(VLRList(filter(_is_kept, header.evlrs)))
+
+
+@contextmanager
+def _disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except lazrs.LazrsError as error:
+        raise OSError(f"its output could not be written ({error}); check that the disk has room") from error
 
 
 def _is_kept(record: laspy.VLR) -> bool:
@@ -67,12 +75,11 @@ def _extra_bytes(header: laspy.LasHeader) -> tuple[list[bytes], list[int]]:
 
     Some writers spread the descriptions over several records, repeat them, or leave bytes undescribed.
     """
-    records = [
-        record for record in (*header.vlrs, *(header.evlrs or ())) if hasattr(record, "extra_bytes_structs")
-    ]
+    records = [record for record in (*header.vlrs, *(header.evlrs or ())) if hasattr(record, "extra_bytes_structs")]
     fields = {field.name: field for record in records for field in record.extra_bytes_structs}
     start, end = header.point_format.num_standard_bytes, header.point_format.size
-    described, kept = [], []
+    described: list[bytes] = []
+    kept: list[int] = []
     for name, field in fields.items():
         size = field.dtype().itemsize
         if start + size > end:
@@ -115,8 +122,6 @@ def _output_header(
 
 
 def _widen(old: laspy.PackedPointRecord, new: laspy.PackedPointRecord) -> None:
-    for name in set(old.point_format.standard_dimension_names) & set(
-        new.point_format.standard_dimension_names
-    ):
+    for name in set(old.point_format.standard_dimension_names) & set(new.point_format.standard_dimension_names):
         new[name] = np.asarray(old[name])
     new["scan_angle"] = np.round(old["scan_angle_rank"] / _SCAN_ANGLE_STEP)

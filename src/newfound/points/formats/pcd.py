@@ -22,7 +22,5 @@ def read_pcd(path: Path) -> Columns:
     columns = {name: records[name] for name in records.dtype.names or ()}
     for packed in {"rgb", "rgba"} & columns.keys():
         bits = np.ascontiguousarray(columns.pop(packed)).view(np.uint32)
-        columns |= {
-            name: (bits >> shift).astype(np.uint8) for name, shift in (("red", 16), ("green", 8), ("blue", 0))
-        }
+        columns |= {name: (bits >> shift).astype(np.uint8) for name, shift in (("red", 16), ("green", 8), ("blue", 0))}
     return Columns(path, columns)

@@ -20,9 +20,7 @@ def read_ptx(path: Path) -> Columns:
             check_count(path, count)
             pose, table = np.loadtxt(header[6:]), np.loadtxt(islice(lines, count), ndmin=2)
             if len(table) != count:
-                raise NewfoundError(
-                    f"{path}: a scan ends after {len(table):,} of {count:,} points; copy it again"
-                )
+                raise NewfoundError(f"{path}: a scan ends after {len(table):,} of {count:,} points; copy it again")
             table = table[table[:, :3].any(axis=1)]
             table[:, :3] = table[:, :3] @ pose[:3, :3] + pose[3, :3]
             scans.append(table)

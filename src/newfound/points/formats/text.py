@@ -29,16 +29,12 @@ def read_text(path: Path) -> Columns:
         raise NewfoundError(f"{path}: not lines of UTF-8 text; save it as UTF-8 with one point to a line")
     separator = _separator(lines)
     rows = [_cells(line, separator) for line in lines]
-    header = next(
-        (place for place, row in enumerate(rows) if {"x", "y", "z"} <= set(map(field_name, row))), None
-    )
+    header = next((place for place, row in enumerate(rows) if {"x", "y", "z"} <= set(map(field_name, row))), None)
     first = next((p for p, row in enumerate(rows) if _is_data(row) and (header is None or p > header)), None)
     if first is None:
         if header is not None and not any(map(any, rows[header + 1 :])):
             return Columns(path, dict.fromkeys("xyz", np.empty(0)))
-        raise NewfoundError(
-            f"{path}: no line near its start holds three numbers; give one point to a line, as x y z"
-        )
+        raise NewfoundError(f"{path}: no line near its start holds three numbers; give one point to a line, as x y z")
 
     if header is None:
         above = next((row for row in reversed(rows[:first]) if any(row)), [])
@@ -46,9 +42,7 @@ def read_text(path: Path) -> Columns:
             raise NewfoundError(f"{path}: its header ({', '.join(above)}) lacks x, y or z; {_EXPLICIT}")
     start = first if header is None else header + 1
     width = max(len(row) for row in rows[start if header is None else header :])
-    comma = separator != "," and any(
-        "," in cell and _NUMBER.fullmatch(cell) for row in rows[first:] for cell in row
-    )
+    comma = separator != "," and any("," in cell and _NUMBER.fullmatch(cell) for row in rows[first:] for cell in row)
     frame = pandas.read_csv(
         path,
         sep=r"\s+" if separator == _WHITESPACE else separator,
@@ -68,10 +62,10 @@ def read_text(path: Path) -> Columns:
     if not isinstance(frame.index, pandas.RangeIndex):
         raise NewfoundError(f"{path}: its lines have different numbers of columns; give each the same")
     frame = frame.dropna(how="all")
+    lone = frame[0][frame.iloc[:, 1:].isna().all(axis=1)].astype("string")
+    frame = frame.drop(lone.index[lone.str.fullmatch(r"\d+(\.0)?")])  # a count, as PTS has before each scan
     if header is None:
         frame = frame.dropna(axis=1, how="all")
-        if path.suffix.lower() == ".pts":  # each scan starts with a line that holds its count
-            frame = frame[frame.iloc[:, 1:].notna().any(axis=1)]
         if separator == "," and frame.shape[1] >= 6 and all(kind.kind == "i" for kind in frame.dtypes):
             raise NewfoundError(f"{path}: its commas may be decimal commas or separators; {_EXPLICIT}")
         numbers = frame.apply(lambda column: _numbers(column, comma)).to_numpy(np.float64)
@@ -83,9 +77,7 @@ def read_text(path: Path) -> Columns:
     else:
         names = [name.lstrip("/#") for name in rows[header]]
         if frame.iloc[:, len(names) :].notna().any(axis=None):
-            raise NewfoundError(
-                f"{path}: has more columns than its header names; are decimal commas also separators?"
-            )
+            raise NewfoundError(f"{path}: has more columns than its header names; are decimal commas also separators?")
     columns: dict[str, np.ndarray] = {}
     for name, (_, column) in zip(names, frame.items(), strict=False):
         if name in columns:
@@ -98,14 +90,9 @@ def read_text(path: Path) -> Columns:
 def _cells(line: str, separator: str) -> list[str]:
     line = line.strip("\r\n")
     if separator == _WHITESPACE:
-        return (
-            [cell.strip('"') for cell in line.lstrip("/# \t").split()]
-            if line.lstrip()[:1] in "/#"
-            else [c.strip('"') for c in line.split()]
-        )
+        return [cell.strip('"') for cell in line.lstrip("/# \t").split()]
     return [
-        cell.strip()
-        for cell in next(csv.reader(io.StringIO(line), delimiter=separator, skipinitialspace=True), [])
+        cell.strip() for cell in next(csv.reader(io.StringIO(line), delimiter=separator, skipinitialspace=True), [])
     ]
 
 
@@ -117,10 +104,7 @@ def _is_data(cells: list[str]) -> bool:
 def _separator(lines: list[str]) -> str:
     """The one that makes data of most lines. A comma comes last, since it may be a decimal one."""
     votes = Counter(
-        {
-            mark: sum(_is_data(_cells(line, mark)) for line in lines)
-            for mark in (";", "\t", "|", _WHITESPACE, ",")
-        }
+        {mark: sum(_is_data(_cells(line, mark)) for line in lines) for mark in (";", "\t", "|", _WHITESPACE, ",")}
     )
     if all(line.count(", ") >= 2 for line in lines[-3:] if line.strip()) and votes[","]:
         return ","
@@ -133,9 +117,7 @@ def _numbers(column: pandas.Series, comma: bool) -> pandas.Series:
     if column.dtype.kind in "iuf":
         return column
     text = column.astype("string").str.strip()
-    return pandas.to_numeric(text.str.replace(",", ".") if comma else text, errors="coerce").astype(
-        np.float64
-    )
+    return pandas.to_numeric(text.str.replace(",", ".") if comma else text, errors="coerce").astype(np.float64)
 
 
 def _column(path: Path, name: str, column: pandas.Series, comma: bool, start: int) -> np.ndarray | None:

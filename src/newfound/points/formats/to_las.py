@@ -19,19 +19,13 @@ class AsLas:
         columns = cloud.columns
         finite = np.isfinite([columns[axis] for axis in "xyz"]).all(axis=0)
         if finite.any():
-            low, high = np.array(
-                [(columns[axis][finite].min(), columns[axis][finite].max()) for axis in "xyz"]
-            ).T
+            low, high = np.array([(columns[axis][finite].min(), columns[axis][finite].max()) for axis in "xyz"]).T
             header.offsets = np.round((low + high) / 2).astype(np.float64)
             header.scales = np.maximum(_FINEST_SCALE, 10 ** np.ceil(np.log10((high - low + 2) / 4e9)))
-        self.standard = [
-            name for name, top in _LARGEST.items() if name in columns and _fits(columns[name], top)
-        ]
+        self.standard = [name for name, top in _LARGEST.items() if name in columns and _fits(columns[name], top)]
         self.colour_gain = 0.0
         if cloud.has("colour"):
-            self.colour_gain = 65535 / colour_range(
-                max(np.nanmax(columns[name], initial=0) for name in _COLOUR)
-            )
+            self.colour_gain = 65535 / colour_range(max(np.nanmax(columns[name], initial=0) for name in _COLOUR))
         placed = {"x", "y", "z", *self.standard, *(_COLOUR if self.colour_gain else ()), *(OURS.names or ())}
         reserved = {*header.point_format.dimension_names, *header.point_format.dtype().names}
         self.extra: dict[str, str] = {}

@@ -7,6 +7,4 @@ from newfound.core.settings import Settings
 from newfound.core.table import Table
 
 Builder = Callable[[int, int, Settings, bool], Backbone]  # from bands, classes, settings and `fresh`
-BACKBONES: Table[Builder] = Table(
-    "raster backbone", __name__, {"unet": "unet:UNet", "timm": "encoder:TimmNet"}
-)
+BACKBONES: Table[Builder] = Table("raster backbone", __name__, {"unet": "unet:UNet", "timm": "encoder:TimmNet"})

@@ -24,6 +24,14 @@ def _convolution(inputs: int, outputs: int, size: int) -> nn.Sequential:
     return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
+class _Float32Convolution(nn.Conv2d):
+    """Stands in during training where bfloat16 has no fast backward pass."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            return super().forward(input.float()).to(input.dtype)
+
+
 class TimmNet(Backbone):
     """The encoder sees the first three bands; every band also goes straight to each level of the decoder.
 
@@ -53,12 +61,10 @@ class TimmNet(Backbone):
         )
         self.blocks = nn.ModuleList(_convolution(width, width, 3) for width in widths)
         self.classifier = nn.Linear(widths[0], classes)
-        self.register_buffer(
-            "mean", torch.tensor([*_MEAN, *[0.45] * bands][:bands])[:, None, None], persistent=False
-        )
+        self.register_buffer("mean", torch.tensor([*_MEAN, *[0.45] * bands][:bands])[:, None, None], persistent=False)
         self.freezes = settings.weights != "none"
         self._early: list[nn.Module] | None = None
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def rate_factor(self, name: str) -> float:
         return 0.3 if self.freezes and name.startswith("encoder") else 1.0
@@ -69,9 +75,12 @@ class TimmNet(Backbone):
         super().train(mode)
         for layer in self._early or ():
             layer.requires_grad_(False).eval()
-        for layer in self.encoder.modules() if self.freezes else ():
-            if isinstance(layer, nn.Conv2d) and layer.groups > 1:
-                layer.requires_grad_(False)  # on a CPU, their gradients would take longer than all the rest
+        for layer in self.encoder.modules():
+            # On a CPU, the gradients of depthwise kernels would take longer than all the rest together.
+            if type(layer) in (nn.Conv2d, _Float32Convolution) and layer.groups > 1:
+                layer.requires_grad_(not self.freezes)
+                slow = mode and (layer.stride != (1, 1) or not self.freezes)
+                layer.__class__ = _Float32Convolution if slow else nn.Conv2d
         return self
 
     def _early_layers(self) -> list[nn.Module]:
@@ -80,13 +89,9 @@ class TimmNet(Backbone):
         with torch.enable_grad():
             features = self._encode(torch.zeros(1, 3, 64, 64, device=self.mean.device))[self.stages[1]]
             gradients = torch.autograd.grad(features.sum(), weights, allow_unused=True)
-        used = {
-            id(weight) for weight, gradient in zip(weights, gradients, strict=True) if gradient is not None
-        }
+        used = {id(weight) for weight, gradient in zip(weights, gradients, strict=True) if gradient is not None}
         layers = self.encoder.modules()
-        return [
-            layer for layer in layers if (own := list(layer.parameters())) and all(id(w) in used for w in own)
-        ]
+        return [layer for layer in layers if (own := list(layer.parameters())) and all(id(w) in used for w in own)]
 
     def _encode(self, image: Tensor) -> list[Tensor]:
         maps = self.encoder(image)
@@ -114,9 +119,7 @@ class TimmNet(Backbone):
         levels = [flat(item) for item in decoded]
         lifts = [partial(lift, coarse, fine) for fine, coarse in zip(shapes, shapes[1:], strict=False)]
         early = (
-            flat(torch.cat([resized(stage, scene.patch_shape) for stage in stages[:2]], 1))
-            if self.freezes
-            else None
+            flat(torch.cat([resized(stage, scene.patch_shape) for stage in stages[:2]], 1)) if self.freezes else None
         )
         mapped = [maps[stage] for stage in self.map_stages]
         return Output(self.classifier(levels[0]), levels[0], levels, flat(stages[-1]), lifts, mapped, early)
@@ -146,5 +149,5 @@ def _create(name: str, weights: str) -> Any:
     except Exception as error:
         raise NewfoundError(
             f"the encoder {name} could not be built or its weights downloaded ({one_line(error)[:160]}); in a "
-            '--config file, set weights = "FILE.safetensors" for a local copy, or weights = "none" to train from scratch'
+            '--config file, set weights = "FILE.safetensors" for a local copy, or weights = "none" to go without'
         ) from error

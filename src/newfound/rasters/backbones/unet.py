@@ -11,25 +11,19 @@ from newfound.rasters.scene import RasterScene, flat, lift, resized
 
 
 def convolution(inputs: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)
-    )
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
 def encoder_blocks(inputs: int, width: int) -> nn.ModuleList:
     """Four blocks that each halve the size; the last has dropout."""
     widths = [inputs, width, 2 * width, 4 * width, 8 * width]
     return nn.ModuleList(
-        nn.Sequential(
-            convolution(a, b), convolution(b, b), nn.Dropout(0.5 * (b == widths[-1])), nn.MaxPool2d(2)
-        )
+        nn.Sequential(convolution(a, b), convolution(b, b), nn.Dropout(0.5 * (b == widths[-1])), nn.MaxPool2d(2))
         for a, b in zip(widths, widths[1:], strict=False)
     )
 
 
-def decoder_block(
-    inputs: int, middle: int, outputs: int | None = None, dropout: float = 0.5
-) -> nn.Sequential:
+def decoder_block(inputs: int, middle: int, outputs: int | None = None, dropout: float = 0.5) -> nn.Sequential:
     """Doubles the size if it has `outputs`."""
     block = nn.Sequential(nn.Dropout2d(dropout), convolution(inputs, middle), convolution(middle, middle))
     return block.append(nn.ConvTranspose2d(middle, outputs, 2, stride=2)) if outputs else block
