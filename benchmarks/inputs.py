@@ -56,14 +56,7 @@ def make_raster(dataset: Dataset, path: Path, side: int) -> Path:
         np.asarray(Image.open(source.files[0]))[:_SQUARE, :_SQUARE].transpose(2, 0, 1)
         for source in dataset.split("test")
     ]
-    profile = {
-        "driver": "GTiff",
-        "count": 3,
-        "dtype": "uint8",
-        "tiled": True,
-        "compress": "deflate",
-        "zlevel": 1,
-    }
+    profile = {"driver": "GTiff", "count": 3, "dtype": "uint8", "tiled": True, "compress": "deflate", "zlevel": 1}
     profile |= {
         "crs": "EPSG:32640",
         "transform": rasterio.Affine(1, 0, 300_000, 0, -1, 2_800_000),

@@ -102,20 +102,11 @@ def test_the_benchmark_trains_a_backbone_once_and_resumes(run, lidar, tmp_path, 
 
     fits, fit = [], lightning.Trainer.fit
     monkeypatch.setattr(lightning.Trainer, "fit", lambda *given, **options: (fits.append(1), fit(*given, **options)))
-    command = [
-        "benchmark",
-        lidar / "dataset.toml",
-        "--out",
-        tmp_path,
-        "--steps",
-        5,
-        "--hide",
-        "tall=tree,building",
-    ]
+    command = ["benchmark", lidar / "dataset.toml", "--out", tmp_path, "--steps", 5, "--hide", "tall=tree,building"]
     assert run(*command, "--detectors", "msp,knn")[0] == 0 and len(fits) == 1
     status, out, _ = run(*command, "--detectors", "msp,knn,pdf:gbd=false")
     rows = json.loads((tmp_path / "results.json").read_text())
-    assert status == 0 and len(fits) == 2 and [row["detector"] for row in rows] == ["msp", "knn", "pdf:gbd=false"]
+    assert status == 0 and len(fits) == 2 and [row["method"] for row in rows] == ["msp", "knn", "pdf:gbd=false"]
     assert f"| tall | knn | {rows[1]['hidden_ranking']['auroc']:.3f} |" in out
     assert rows[1]["figures"] | {"fragmentation": 0} == newfound.evaluate(
         tmp_path / "models" / rows[1]["model"], lidar / "dataset.toml"

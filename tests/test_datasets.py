@@ -60,9 +60,7 @@ def test_files_pair_by_what_their_wildcards_matched(tmp_path):
 def test_files_pair_by_georeference_and_never_by_order(tmp_path):
     for name, place in (("img/a", 0), ("img/b", 1), ("gt/p", 1), ("gt/q", 0)):
         write_tif(
-            tmp_path / f"{name}.tif",
-            np.ones((1, 8, 8), np.uint8),
-            transform=GRID @ Affine.translation(8 * place, 0),
+            tmp_path / f"{name}.tif", np.ones((1, 8, 8), np.uint8), transform=GRID @ Affine.translation(8 * place, 0)
         )
     text = CLASSES + '[[train]]\nfiles = "img"\nlabels = "gt/*.tif"'
     assert pairs(dataset(tmp_path, text), tmp_path) == {"a.tif": ["gt/q.tif"], "b.tif": ["gt/p.tif"]}
@@ -94,12 +92,7 @@ def test_a_mistake_in_the_dataset_file_is_named(tmp_path, text, cause):
 
 def test_a_folder_of_las_files_is_a_dataset_with_asprs_names(lidar, tmp_path):
     shutil.copy(lidar / "test.laz", tmp_path)
-    assert newfound.info(tmp_path)["classes"] == {
-        "ground": 2,
-        "high_vegetation": 5,
-        "building": 6,
-        "class_64": 64,
-    }
+    assert newfound.info(tmp_path)["classes"] == {"ground": 2, "high_vegetation": 5, "building": 6, "class_64": 64}
 
 
 def test_inputs_keep_their_relative_folders_and_outputs_are_not_inputs(tmp_path):

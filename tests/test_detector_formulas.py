@@ -78,11 +78,7 @@ def test_openmax():
 
 
 def test_openpcs_and_openipcs():
-    vectors, likelihood, residual = (
-        np.column_stack([LOGITS, FEATURES]).astype(float),
-        np.zeros(900),
-        np.zeros(900),
-    )
+    vectors, likelihood, residual = (np.column_stack([LOGITS, FEATURES]).astype(float), np.zeros(900), np.zeros(900))
     for label in range(3):
         own = vectors[label == LABELS]
         likelihood[label == LABELS] = PCA(16).fit(own).score_samples(own)
@@ -169,11 +165,7 @@ def test_coreseg_at_the_papers_width_has_the_papers_parameter_counts():
         backbone = UNet(4, 4, Settings())
         detector = DETECTORS["coreseg"](backbone, DETECTORS["coreseg"].Options(width=64))
     assert (count(backbone), count(backbone.encoder)) == (31_044_292, 4_689_792)
-    assert (count(detector.gamma), count(detector.beta), count(detector.decoder)) == (
-        4_838_016,
-        4_838_016,
-        60_637_892,
-    )
+    assert (count(detector.gamma), count(detector.beta), count(detector.decoder)) == (4_838_016, 4_838_016, 60_637_892)
     assert count(backbone) + count(detector) == 101_358_216
 
 

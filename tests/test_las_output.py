@@ -17,10 +17,7 @@ def cloud(lidar):
 def fill_everything(las):
     rng = np.random.default_rng(0)
     las.add_extra_dims(
-        [
-            laspy.ExtraBytesParams("range", "i2", "Scaled", [1.0], [0.5]),
-            laspy.ExtraBytesParams("normal", "3f4"),
-        ]
+        [laspy.ExtraBytesParams("range", "i2", "Scaled", [1.0], [0.5]), laspy.ExtraBytesParams("normal", "3f4")]
     )
     las.range, las.normal = rng.integers(0, 99, len(las)) / 2, rng.random((len(las), 3))
     for name in ("synthetic", "key_point", "scan_direction_flag", "edge_of_flight_line"):
@@ -42,15 +39,7 @@ def test_every_field_and_record_is_kept(point_model, cloud, tmp_path, point_form
     for name in given.points.array.dtype.names:
         assert (result.points.array[name] == given.points.array[name]).all(), name
     assert (np.array(result.range) == np.array(given.range)).all()
-    for name in (
-        "scales",
-        "offsets",
-        "mins",
-        "maxs",
-        "version",
-        "system_identifier",
-        "are_points_compressed",
-    ):
+    for name in ("scales", "offsets", "mins", "maxs", "version", "system_identifier", "are_points_compressed"):
         assert np.all(getattr(result.header, name) == getattr(given.header, name)), name
     assert result.header.parse_crs() == crs
     assert result.header.vlrs.get_by_id("someone")[0].record_data == b"\1\2\3"

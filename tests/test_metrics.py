@@ -71,7 +71,7 @@ def test_a_class_that_is_rare_in_validation_does_not_bear_the_false_alarms():
     assert (score[labels == 1] > np.quantile(score, 0.98)).mean() > 0.9  # what pooling would do
     assert (fitted(score, labels)(score[labels == 1]) > -np.log10(0.02)).mean() < 0.1
     evened = fitted(score, labels, even=True)(score, labels) > -np.log10(0.02)
-    assert evened[labels == 1].mean() == pytest.approx(0.04, abs=0.01) and 0.01 < evened.mean() < 0.025
+    assert evened[labels == 1].mean() == pytest.approx(0.05, abs=0.01) and 0.01 < evened.mean() < 0.025
 
 
 def test_a_constant_score_flags_nothing():

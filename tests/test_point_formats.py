@@ -114,8 +114,7 @@ def test_another_format_is_written_as_laz_with_all_its_columns(point_model, lida
     cloud = arrays_of(lidar / "test.laz")
     xyz, extra = cloud.pop("xyz"), np.random.default_rng(0).random(len(cloud["intensity"]))
     WRITERS[name](
-        tmp_path / name,
-        np.rec.fromarrays([*xyz.T, *cloud.values(), extra], names=["x", "y", "z", *cloud, "nx"]),
+        tmp_path / name, np.rec.fromarrays([*xyz.T, *cloud.values(), extra], names=["x", "y", "z", *cloud, "nx"])
     )
     result = predict_las(point_model, tmp_path / name)
     assert np.abs(result.xyz - xyz).max() < 1e-4 and np.abs(result.nx - extra).max() < 1e-12

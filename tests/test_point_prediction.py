@@ -156,9 +156,7 @@ def test_eight_bit_colour_in_sixteen_bit_fields_gives_the_same_labels(cloud, lid
         predict_las(
             model,
             write_las(
-                tmp_path / f"{gain}.laz",
-                cloud | dict(zip(("red", "green", "blue"), rgb.T * gain, strict=True)),
-                7,
+                tmp_path / f"{gain}.laz", cloud | dict(zip(("red", "green", "blue"), rgb.T * gain, strict=True)), 7
             ),
         )
         for gain in (1, 257)

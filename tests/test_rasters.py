@@ -43,8 +43,7 @@ def tagged(*kinds):
 
 def test_bands_stored_blue_first_are_used_as_what_they_are(rgb_model, rgb, clean, tmp_path):
     classes, score = predict_tif(
-        rgb_model,
-        write_tif(tmp_path / "a.tif", rgb[::-1], tagged(BLUE, GREEN, RED), photometric="MINISBLACK"),
+        rgb_model, write_tif(tmp_path / "a.tif", rgb[::-1], tagged(BLUE, GREEN, RED), photometric="MINISBLACK")
     )
     assert (classes == clean.classes).all() and score == pytest.approx(clean.score, rel=1e-3)
 
@@ -141,9 +140,7 @@ def test_band_files_and_a_height_on_another_grid_are_stacked(raster_model, image
     for name, band in zip("rgb", rgb, strict=True):
         write_tif(tmp_path / f"tile_{name}.tif", band[None])
     write_tif(
-        tmp_path / "ndsm.tif",
-        np.pad(height, ((0, 0), (8, 8), (4, 4))),
-        transform=GRID @ Affine.translation(-4, -8),
+        tmp_path / "ndsm.tif", np.pad(height, ((0, 0), (8, 8), (4, 4))), transform=GRID @ Affine.translation(-4, -8)
     )
     (tmp_path / "d.toml").write_text('[[predict]]\nbands = ["*_r.tif", "*_g.tif", "*_b.tif"]\nheight = "ndsm.tif"')
     expected = raster_model.predict(np.concatenate([rgb, height]).transpose(1, 2, 0))
@@ -156,11 +153,7 @@ def test_gdalinfo_sees_the_grid_colours_names_and_nodata(rgb_model, rgb, tmp_pat
     seen = json.loads(subprocess.check_output(["gdalinfo", "-json", tmp_path / "out" / "a.classes.tif"]))
     (band,) = seen["bands"]
     assert seen["geoTransform"] == list(GRID.to_gdal()) and "32631" in seen["coordinateSystem"]["wkt"]
-    assert (band["noDataValue"], band["categories"][6], band["categories"][254]) == (
-        255,
-        "building",
-        "unknown",
-    )
+    assert (band["noDataValue"], band["categories"][6], band["categories"][254]) == (255, "building", "unknown")
     assert (
         band["colorTable"]["entries"][254] == [255, 20, 147, 255] and band["overviews"] and band["block"] == [256, 256]
     )
@@ -178,12 +171,7 @@ def polygons(path, crs="EPSG:32631", values=("Field", "pond")):
     ]
     boxes = shapely.transform(boxes, lambda x, y: transform("EPSG:32631", crs, x, y), interleaved=False)
     pyogrio.raw.write(
-        path,
-        shapely.to_wkb(boxes[::-1]),
-        [np.array(values[::-1])],
-        ["Kind"],
-        crs=crs,
-        geometry_type="Polygon",
+        path, shapely.to_wkb(boxes[::-1]), [np.array(values[::-1])], ["Kind"], crs=crs, geometry_type="Polygon"
     )
     return path
 

@@ -28,10 +28,7 @@ def test_only_the_page_itself_is_answered(point_model, lidar, tmp_path):
     def status(path, body=None, **headers):
         connection = http.client.HTTPConnection(*server.server_address)
         connection.request(
-            "POST" if body else "GET",
-            path,
-            body and json.dumps(body),
-            {"Content-Type": "application/json"} | headers,
+            "POST" if body else "GET", path, body and json.dumps(body), {"Content-Type": "application/json"} | headers
         )
         return connection.getresponse().status
 

@@ -145,11 +145,7 @@ def test_every_detector_keeps_the_contract_and_survives_learning(town, tmp_path,
 @pytest.mark.parametrize("detector", ["pdf", "coreseg"])
 def test_every_raster_backbone_keeps_the_contract(imagery, tmp_path, backbone, detector, few_samples):
     config = quick(
-        "rasters",
-        backbone=backbone,
-        detector=detector,
-        width=8,
-        inputs={"cell": 1 if backbone == "unet" else 2},
+        "rasters", backbone=backbone, detector=detector, width=8, inputs={"cell": 1 if backbone == "unet" else 2}
     )
     model, _ = contract("rasters", imagery, tmp_path / "m.safetensors", config)
     assert model.card.settings.backbone == backbone
@@ -157,13 +153,7 @@ def test_every_raster_backbone_keeps_the_contract(imagery, tmp_path, backbone, d
 
 @pytest.mark.parametrize(
     "options",
-    [
-        {"decoder": "mlp"},
-        {"joint": False},
-        {"pseudo_labels": False},
-        {"gbd": False},
-        {"confidence": "maxlogit"},
-    ],
+    [{"decoder": "mlp"}, {"joint": False}, {"pseudo_labels": False}, {"gbd": False}, {"confidence": "maxlogit"}],
 )
 def test_pdfs_ablations_keep_the_contract(lidar, tmp_path, options, few_samples):
     model, _ = contract(
@@ -197,11 +187,17 @@ def test_weights_that_cannot_be_downloaded_name_the_setting(imagery, monkeypatch
 
 
 def test_coreseg_rebuilds_better_under_the_right_class(imagery, tmp_path):
-    config = RASTER_CONFIG | {
-        "detector": "coreseg",
-        "detector_options": {"steps": 120, "crop": 64, "width": 4},
-    }
+    config = RASTER_CONFIG | {"detector": "coreseg", "detector_options": {"steps": 120, "crop": 64, "width": 4}}
     model = newfound.train(imagery / "dataset.toml", steps=10, config=config)
     errors = newfound.evaluate(model, imagery / "dataset.toml", report=tmp_path / "r.html")["diagnostics"]
     assert errors["error_under_right_class"] < 0.8 * errors["error_under_wrong_classes"]
     assert "as building" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.parametrize("backbone", ["point-transformer", "stratified-transformer"])
+@pytest.mark.parametrize("detector", ["fused", "pdf", "openpcs"])
+def test_every_point_backbone_keeps_the_contract(lidar, tmp_path, backbone, detector, few_samples):
+    config = {"backbone": backbone, "detector": detector, "width": 8, "training": {"crop": 32, "batch": 2}}
+    model, scene = contract("points", lidar, tmp_path / "m.safetensors", config)
+    learned, _ = newfound.learn(model, newfound.Dataset.from_arrays({"building": 6}, [scene]), add="building", steps=1)
+    assert np.isfinite(learned.predict(scene).score).all()

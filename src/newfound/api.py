@@ -115,11 +115,7 @@ def evaluate(
 
 
 def calibrate(
-    model: PathLike | Model,
-    dataset: PathLike | Dataset,
-    out: PathLike | None = None,
-    *,
-    device: str | None = None,
+    model: PathLike | Model, dataset: PathLike | Dataset, out: PathLike | None = None, *, device: str | None = None
 ) -> Model:
     """Reset the threshold from a new survey's labelled data: its [[val]], or else its [[train]]."""
     model = load(model, device)
@@ -195,20 +191,30 @@ def benchmark(
     *,
     hide: Iterable[str] | None = None,
     detectors: Names | None = None,
+    learners: Names | None = None,
     protocols: Names = "removed",
     seeds: int = 1,
     split: str = "test",
+    recipe: str | None = None,
     steps: int | None = None,
     config: Config = None,
     device: str | None = None,
 ) -> list[dict[str, Any]]:
-    """Hide each class or group in turn and score each detector. Returns one row for each run."""
-    from newfound.evaluation.benchmark import Grid, run_benchmark
+    """Hide each class or group in turn and score each method, or run a paper's table. Returns a row for each run."""
+    from newfound.evaluation.benchmark import run_benchmark
+    from newfound.evaluation.grid import grid_cells
+    from newfound.evaluation.recipes import open_recipe
 
     settings = _settings(config, {"steps": steps})
-    hidden = [hide] if isinstance(hide, str) else list(hide or ())
-    grid = Grid(hidden, _names(detectors) or [settings.detector], _names(protocols) or [], seeds, split)
-    return run_benchmark(Dataset.open(dataset), Path(out), grid, settings, device)
+    if recipe:
+        if hide or detectors or learners or seeds != 1 or protocols != "removed" or isinstance(dataset, Dataset):
+            raise NewfoundError("a recipe sets its own classes, methods and protocol; give it just the data's folder")
+        data, cells = open_recipe(recipe, Path(dataset), settings.model_dump(exclude_unset=True))
+    else:
+        data, hidden = Dataset.open(dataset), [hide] if isinstance(hide, str) else list(hide or ())
+        methods = _names(detectors) or [settings.detector], _names(learners) or []
+        cells = list(grid_cells(data, settings, hidden, _names(protocols) or [], *methods, seeds))
+    return run_benchmark(data, Path(out), cells, split, device)
 
 
 def demo(out: PathLike = "demo", *, steps: int | None = None, device: str | None = None) -> Path:
@@ -249,10 +255,7 @@ def _dataset_info(dataset: Dataset) -> dict[str, Any]:
     for split, sources in dataset.splits.items():
         counts = [kind.count(source, labelling) for source in sources if split != "predict"]
         totals = {item.name: sum(own.get(place, 0) for own in counts) for place, item in enumerate(dataset.classes)}
-        splits[split] = {
-            "files": len(sources),
-            "labelled": {name: total for name, total in totals.items() if total},
-        }
+        splits[split] = {"files": len(sources), "labelled": {name: total for name, total in totals.items() if total}}
     used = {name for split in splits.values() for name in split["labelled"]}  # type: ignore[attr-defined]
     classes = {item.name: item.code for item in dataset.classes if item.name in used or not dataset.is_folder}
     return {"kind": kind.name, "classes": classes, "exhaustive": dataset.exhaustive, "splits": splits}

@@ -47,7 +47,8 @@ def train(
     hide: Annotated[str | None, Option(metavar="A,B", help="Classes to keep unknown.")] = None,
     hidden_as: Annotated[str | None, Option(help="removed (the default) or unlabelled.")] = None,
     backbone: Annotated[
-        str | None, Option(metavar="NAME", help="voxel for points; unet or a timm encoder for rasters.")
+        str | None,
+        Option(metavar="NAME", help="Points: voxel, point-transformer, ... Rasters: unet or a timm encoder."),
     ] = None,
     detector: Annotated[
         str | None, Option(metavar="NAME", help="fused (the default), pdf, coreseg, knn, msp, ...")
@@ -146,13 +147,7 @@ def learn(
     device: Device = None,
 ) -> None:
     """Teach a model new classes without the old labels."""
-    options: dict[str, Any] = {
-        "add": add,
-        "learner": learner,
-        "temperature": temperature,
-        "steps": steps,
-        "seed": seed,
-    }
+    options: dict[str, Any] = {"add": add, "learner": learner, "temperature": temperature, "steps": steps, "seed": seed}
     learned, figures = newfound.learn(model, data, out, **options, device=device)
     printing.lesson(figures)
     printing.saved(learned)
@@ -169,27 +164,25 @@ def benchmark(
     dataset: Dataset,
     out: Folder,
     hide: Annotated[
-        list[str] | None,
-        Option(metavar="A|NAME=A,B|none", help="A scenario; may be repeated. By default, each class."),
+        list[str] | None, Option(metavar="A|NAME=A,B|none", help="A scenario; may be repeated. By default, each class.")
     ] = None,
     detectors: Annotated[str | None, Option(metavar="A,B|all", help="A name may carry options: pdf:gbd=false.")] = None,
+    learners: Annotated[
+        str | None, Option(metavar="A,B|all", help="Also learn the hidden classes, with these.")
+    ] = None,
     protocols: Annotated[str, Option(metavar="A,B", help="removed, unlabelled, exhaustive.")] = "removed",
     seeds: Annotated[int, Option(min=1, help="How many.")] = 1,
     split: Split = "test",
+    recipe: Annotated[str | None, Option(metavar="NAME", help="A paper's table; DATASET is its data's folder.")] = None,
     steps: Steps = None,
     config: Config = None,
     device: Device = None,
 ) -> None:
-    """Hide classes in turn and compare detectors. Run it again to resume."""
-    grid: dict[str, Any] = {
-        "hide": hide,
-        "detectors": detectors,
-        "protocols": protocols,
-        "seeds": seeds,
-        "split": split,
-    }
-    newfound.benchmark(dataset, out, **grid, steps=steps, config=config, device=device)
-    typer.echo((out / "results.md").read_text(encoding="utf-8"))
+    """Hide classes in turn and compare methods. Run it again to resume."""
+    grid: dict[str, Any] = {"hide": hide, "detectors": detectors, "learners": learners, "protocols": protocols}
+    options: dict[str, Any] = {"seeds": seeds, "split": split, "recipe": recipe, "steps": steps, "config": config}
+    if newfound.benchmark(dataset, out, **grid, **options, device=device):
+        typer.echo((out / "results.md").read_text(encoding="utf-8"))
 
 
 @app.command()

@@ -49,7 +49,7 @@ class Backbone(nn.Module):
     """Maps a scene to an `Output`."""
 
     widths: list[int]  # of `Output.levels`
-    deepest_width: int
+    deepest_width: int  # of `Output.deepest`; 0 if that is the last level itself
     classifier: nn.Linear
     map_widths: Sequence[int] = ()  # of `Output.maps`
     bands: int  # of the image that they were made from

@@ -40,6 +40,21 @@ ASPRS = {
 }
 ASPRS_UNLABELLED = (0, 1, 7, 12, 18)
 FIRST_USER_CODE = 64
+S3DIS_CLASSES = (
+    "ceiling",
+    "floor",
+    "wall",
+    "beam",
+    "column",
+    "window",
+    "door",
+    "table",
+    "chair",
+    "sofa",
+    "bookcase",
+    "board",
+    "clutter",
+)
 
 UNKNOWN_COLOUR = "#FF1493"
 _TELLING_COLOURS = {

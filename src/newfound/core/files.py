@@ -45,8 +45,12 @@ def read_json(path: Path) -> Any:
 
 
 def digest(*values: Any) -> str:
-    """A short name for a combination of JSON-like values."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    """A short name for a combination of JSON-like values and settings."""
+
+    def plain(value: Any) -> Any:
+        return value.model_dump(exclude_defaults=True) if hasattr(value, "model_dump") else str(value)
+
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=plain).encode()).hexdigest()[:16]
 
 
 def stamp(path: Path) -> tuple[str, int, int]:

@@ -157,6 +157,11 @@ class Kind(ABC):
     def count(source: Source, labelling: Labelling) -> dict[int, int]:
         """How many points or pixels have each target."""
 
+    @staticmethod
+    def steps_per_epoch(inputs: int, batch: int) -> int:
+        """As the papers count them."""
+        return inputs
+
     @abstractmethod
     def backbone(self, settings: Settings, classes: int, fresh: bool) -> Backbone:
         """The backbone; `fresh` is false if its weights are about to be loaded."""

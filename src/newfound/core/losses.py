@@ -22,7 +22,7 @@ def one_hot(labels: Tensor, classes: int) -> Tensor:
     return (labels == torch.arange(classes, device=labels.device)[:, None]).float()
 
 
-def segmentation_loss(logits: Tensor, targets: Tensor) -> Tensor:
+def segmentation_loss(logits: Tensor, targets: Tensor, with_iou: bool = True) -> Tensor:
     """Cross-entropy plus one minus the mean soft IoU, which keeps rare classes from being given up.
 
     `targets` are (classes, N) probabilities; an element whose column is zero is left out.
@@ -34,7 +34,7 @@ def segmentation_loss(logits: Tensor, targets: Tensor) -> Tensor:
     overlap = shared / ((shares * weights).sum(1) + mass - shared + 1e-6)
     presence = mass / (mass + 100)
     entropy = -(logs * targets).sum() / weights.sum().clamp_min(1)
-    return entropy + ((1 - overlap) * presence).sum() / presence.sum().clamp_min(1)
+    return entropy + with_iou * ((1 - overlap) * presence).sum() / presence.sum().clamp_min(1)
 
 
 def divergence(logits: Tensor, targets: Tensor) -> Tensor:

@@ -32,11 +32,7 @@ class Standardise(nn.Module):
 
 def new_probe(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(
-        nn.Linear(inputs, _WIDTH),
-        nn.ReLU(True),
-        nn.Linear(_WIDTH, _WIDTH),
-        nn.ReLU(True),
-        nn.Linear(_WIDTH, outputs),
+        nn.Linear(inputs, _WIDTH), nn.ReLU(True), nn.Linear(_WIDTH, _WIDTH), nn.ReLU(True), nn.Linear(_WIDTH, outputs)
     )
 
 

@@ -44,6 +44,10 @@ class Scene(ABC):
     def smooth(self, values: Tensor, rounds: int = 1) -> Tensor:
         """Average (N, C) values over neighbours."""
 
+    def pool(self, values: Tensor, rounds: int) -> Tensor:
+        """Average (N, 1) values within objects, so that each is flagged whole. Neighbours that touch are one."""
+        return self.smooth(values, rounds)
+
     def relabelled(self, labels: Tensor) -> Self:
         changed = copy.copy(self)
         changed.labels = labels
@@ -58,4 +62,4 @@ class Scene(ABC):
 def _move(value: Any, device: torch.device) -> Any:
     if isinstance(value, list):
         return [_move(item, device) for item in value]
-    return value.to(device) if isinstance(value, Tensor) else value
+    return value.to(device) if isinstance(value, Tensor | Scene) else value

@@ -11,6 +11,7 @@ from newfound.core.errors import NewfoundError, not_one_of, one_line
 
 MAX_TOML_BYTES = 16 << 20
 CropSize = Annotated[int, Field(ge=32, le=2048, multiple_of=32)]  # voxels or pixels to a side
+Schedule = Literal["cosine", "steps", "warm-steps", "last-step", "one-cycle", "thirds"]
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -50,19 +51,29 @@ class Inputs(Schema):
     """Overrides of what is otherwise chosen from the data."""
 
     voxel: PositiveFloat | None = None  # points, in metres
-    channels: list[Literal["returns", "intensity", "colour"]] | None = None  # points
+    channels: list[Literal["returns", "intensity", "normals", "colour"]] | None = None  # points
     pixel_size: PositiveFloat | None = None  # rasters, in metres
+    height_range: tuple[float, float] | None = None  # rasters: the heights that are scaled to 0 and 1
+    preparation: Literal["pt-s3dis", "st-s3dis", "pt-scannet", "st-scannet", "coreseg"] | None = None  # a paper's
     cell: Literal[1, 2, 4] | None = None  # rasters: pixels to a side of the element that the network labels
     tile: Annotated[int, Field(ge=64, le=4096, multiple_of=32)] | None = None  # voxels or pixels to a side
 
 
 class Training(Schema):
-    batch: PositiveInt | None = None  # crops in a step, on each device
+    batch: PositiveInt | None = None  # crops in a step, over all devices
     crop: CropSize | None = None
     learning_rate: PositiveFloat | None = None
     weight_decay: NonNegativeFloat = 0.02
+    epochs: PositiveInt | None = None  # in place of `steps`
+    loss: Literal["iou", "entropy"] = "iou"
+    class_weights: dict[str, PositiveFloat] = {}
+    optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
+    schedule: Schedule = "cosine"
     devices: PositiveInt = 1
     nodes: PositiveInt = 1
+
+    def crops_per_device(self, default: int) -> int:
+        return -(-(self.batch or default) // (self.devices * self.nodes))
 
 
 class Settings(Schema):

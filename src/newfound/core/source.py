@@ -15,6 +15,7 @@ TEXT_SUFFIXES = (".xyz", ".pts", ".ptx", ".csv", ".txt", ".asc")
 POINT_SUFFIXES = (*LAS_SUFFIXES, *TEXT_SUFFIXES, ".ply", ".e57", ".pcd", ".npy", ".npz")
 RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".jpg", ".jpeg", ".png", ".jp2", ".img")
 VECTOR_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp")
+Box = tuple[float, ...]  # west, south, east, north
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,9 @@ class Source:
     labels: tuple[Path, ...] | np.ndarray = ()  # files, or a code for each element
     attribute: str | None = None
     arrays: Mapping[str, np.ndarray] | None = None  # in place of files
+    layout: str | None = None  # the public data set whose conventions its files follow
+    labelled_inside: tuple[Box, ...] = ()  # rasters: if given, labels count only here
+    labelled_outside: tuple[Box, ...] = ()
 
     def __str__(self) -> str:
         return str(self.files[0]) if self.files else self.name

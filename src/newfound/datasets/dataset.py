@@ -11,14 +11,7 @@ from newfound.core.classes import ASPRS, ASPRS_UNLABELLED, UNKNOWN, Class, parse
 from newfound.core.errors import NewfoundError, not_one_of
 from newfound.core.files import PathLike
 from newfound.core.settings import Schema, read_toml
-from newfound.core.source import (
-    LAS_SUFFIXES,
-    POINT_SUFFIXES,
-    RASTER_SUFFIXES,
-    VECTOR_SUFFIXES,
-    Source,
-    from_arrays,
-)
+from newfound.core.source import LAS_SUFFIXES, POINT_SUFFIXES, RASTER_SUFFIXES, VECTOR_SUFFIXES, Source, from_arrays
 from newfound.datasets.pairing import pair
 from newfound.datasets.patterns import Match, find, in_folder, relative_names
 
@@ -89,10 +82,7 @@ class Dataset:
 
     @property
     def paths(self) -> list[Path]:
-        return [
-            Path(self.name),
-            *(path for sources in self.splits.values() for s in sources for path in s.paths),
-        ]
+        return [Path(self.name), *(path for sources in self.splits.values() for s in sources for path in s.paths)]
 
     def split(self, *names: str) -> Sequence[Source]:
         """The first of these splits that the dataset has."""

@@ -1,26 +1,32 @@
 """What a detector is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from newfound.core.backbone import Backbone, Output
 from newfound.core.samples import Memory
 from newfound.core.scene import Scene
-from newfound.core.settings import CropSize, Schema
+from newfound.core.settings import CropSize, Schedule, Schema
 
 
 class Tuning(Schema):
-    """The options of a detector that has a training phase of its own, after the closed-set one."""
+    """The options of a detector that has a training phase of its own, after the closed-set one.
+
+    They override those of `Training`.
+    """
 
     steps: PositiveInt | None = None
     learning_rate: PositiveFloat | None = None
     batch: PositiveInt | None = None
     crop: CropSize | None = None
+    epochs: PositiveInt | None = None
+    weight_decay: NonNegativeFloat | None = None
+    schedule: Schedule | None = None
 
 
 @dataclass
@@ -54,6 +60,10 @@ class Detector(nn.Module):
 
     def score(self, scene: Any, output: Output) -> Tensor:
         raise NotImplementedError
+
+    def batch(self, draw: Callable[[int], Any], count: int) -> Scene:
+        """A batch for its own phase. `draw` gives a scene of any number of crops."""
+        return draw(count)
 
     def loss(self, scene: Any, output: Output) -> Tensor:
         """The whole loss of its own phase."""

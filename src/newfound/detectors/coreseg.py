@@ -3,7 +3,7 @@
 The backbone stays frozen. Two encoders turn a label map into per-pixel FiLM factors for its features.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import torch
@@ -58,6 +58,7 @@ class Coreseg(Detector):
         match_weight: Annotated[float, Field(gt=0, le=1)] = 0.9
         dropout: Annotated[float, Field(ge=0, lt=1)] | None = None  # by default 0.5 at the paper's width, less below
         rebuild_unlabelled: bool = False
+        spare_crops: PositiveInt = 6  # from which the non-matching labels are chosen
         batch: PositiveInt | None = 4
         crop: CropSize | None = 128
 
@@ -94,24 +95,29 @@ class Coreseg(Detector):
     def film(self, condition: Tensor) -> Film:
         return list(zip(self.gamma(condition), self.beta(condition), strict=True))
 
+    def batch(self, draw: Callable[[int], RasterScene], count: int) -> RasterScene:
+        scene = draw(count)
+        scene.spare = draw(self.options.spare_crops)
+        return scene
+
     def loss(self, scene: RasterScene, output: Output) -> Tensor:
-        """Under its own labels a crop is rebuilt as itself, and under another crop's labels as that crop."""
-        assert scene.targets is not None
-        labels, image, maps = (
-            scene.targets.clamp_min(UNLABELLED),
-            scene.image - 0.5,
-            self._maps(scene, output),
+        """Under its own labels a crop is rebuilt as itself, and under the least similar spare crop's as that crop."""
+        spare, maps = scene.spare or scene, self._maps(scene, output)
+        assert scene.targets is not None and spare.targets is not None
+        own, others = scene.targets.clamp_min(UNLABELLED), spare.targets.clamp_min(UNLABELLED)
+        partner = (own[:, None, ::4, ::4] == others[None, :, ::4, ::4]).flatten(2).sum(2).argmin(1)
+
+        def error(labels: Tensor, image: Tensor, counted: Tensor) -> Tensor:
+            condition = self._condition(labels)
+            counted = counted if self.options.rebuild_unlabelled else counted & (labels >= 0)
+            errors = (self.decoder(maps, condition, self.film(condition)) - (image - 0.5)).abs().mean(1)
+            return (errors * counted).sum() / counted.sum().clamp_min(1)
+
+        match = error(own, scene.image, scene.seen)
+        mismatch = error(
+            others[partner], spare.image[partner], scene.seen & spare.seen[partner] & (own != others[partner])
         )
-        counted = scene.seen if self.options.rebuild_unlabelled else labels >= 0
-        agreement = (labels[:, None, ::4, ::4] == labels[None, :, ::4, ::4]).flatten(2).sum(2)
-        partner = agreement.argmin(1)
-        condition = self._condition(labels)
-        film = self.film(condition)
-        match = self.decoder(maps, condition, film)
-        other = self.decoder(maps, condition[partner], [(gamma[partner], beta[partner]) for gamma, beta in film])
-        weight = self.options.match_weight
-        differing = counted[partner] & scene.seen & (labels != labels[partner])
-        return weight * _error(match, image, counted) + (1 - weight) * _error(other, image[partner], differing)
+        return self.options.match_weight * match + (1 - self.options.match_weight) * mismatch
 
     def constant_film(self, label: int, shape: tuple[int, ...]) -> Film:
         """The factors for a map of one class. They are computed once, on a small map whose middle is then repeated."""
@@ -155,17 +161,9 @@ class Coreseg(Detector):
             figures["error_under_wrong_classes"] = float(errors[~right & (labels >= 0)[:, None]].mean())
         scene, output = batches[0]
         images = dict(
-            zip(
-                ("input", *(f"as {name}" for name in names)),
-                (scene.image, *self.rebuild(scene, output)),
-                strict=True,
-            )
+            zip(("input", *(f"as {name}" for name in names)), (scene.image, *self.rebuild(scene, output)), strict=True)
         )
         shown = {
             name: torch.cat(list(interpolate(image[:3], 192)), 1).permute(1, 2, 0) for name, image in images.items()
         }
         return Explanation(figures, {name: as_rgb(image) for name, image in shown.items()})
-
-
-def _error(rebuilt: Tensor, image: Tensor, counted: Tensor) -> Tensor:
-    return ((rebuilt - image).abs().mean(1) * counted).sum() / counted.sum().clamp_min(1)

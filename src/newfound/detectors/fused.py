@@ -3,7 +3,7 @@
 Each kind fails somewhere. Logits miss what resembles a known class, distances between features miss what is
 plain and smooth, and synthetic outliers find only what resembles them. Each is therefore measured in standard
 deviations over known validation elements and passed through a softplus, so that a reassuring one cannot cancel
-an alarming one, and their weighted sum is averaged over neighbours.
+an alarming one, and their weighted sum is averaged within objects.
 """
 
 from typing import Any
@@ -24,7 +24,7 @@ from newfound.detectors.base import Detector
 
 # On points, the logits' size measured worse than nothing.
 _FOR_POINTS = {"descriptors": 2, "outliers": 1, "other": 6, "smoothing": 20}
-_FOR_RASTERS = {"descriptors": 1, "frozen": 1.5, "outliers": 1, "energy": 1.5, "other": 12, "smoothing": 8}
+_FOR_RASTERS = {"descriptors": 1, "frozen": 1.5, "outliers": 1, "energy": 1.5, "other": 12, "smoothing": 60}
 
 
 class Fused(Detector):
@@ -105,6 +105,6 @@ class Fused(Detector):
         evidence += [values[:, None] for values in self._of_elements(output.logits, output.other).values()]
         before = min(2, self.rounds)
         deviations = self.scale(scene.smooth(torch.cat(evidence, 1), before))
-        return scene.smooth(nn.functional.softplus(2 * deviations - 1) @ self.weights[:, None], self.rounds - before)[
+        return scene.pool(nn.functional.softplus(2 * deviations - 1) @ self.weights[:, None], self.rounds - before)[
             :, 0
         ]

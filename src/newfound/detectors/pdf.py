@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from newfound.core.backbone import Backbone, Output, dense
@@ -17,7 +17,7 @@ from newfound.core.classes import OTHER
 from newfound.core.losses import cross_entropy
 from newfound.core.scene import Scene
 from newfound.detectors.base import Detector, Explanation, Tuning
-from newfound.detectors.pseudo_labels import Boundary, detect_boundary, grow_region
+from newfound.detectors.pseudo_labels import Boundary, ball, detect_boundary, grow_region
 
 
 class UDecoder(nn.Module):
@@ -26,8 +26,8 @@ class UDecoder(nn.Module):
     def __init__(self, backbone: Backbone, chain: bool = True) -> None:
         super().__init__()
         widths = backbone.widths
-        coarser = [*widths[1:], backbone.deepest_width]
-        pairs = zip(widths, coarser, strict=True) if chain else ()
+        coarser = filter(None, [*widths[1:], backbone.deepest_width])
+        pairs = zip(widths, coarser, strict=False) if chain else ()
         self.ups = nn.ModuleList(backbone.up_block(fine, coarse) for fine, coarse in pairs)
         self.head = nn.Sequential(dense(widths[0], widths[0], bias=True), nn.Linear(widths[0], 1))
 
@@ -46,6 +46,8 @@ class Pdf(Detector):
         seeds: PositiveInt = 20
         seed_pool: Annotated[float, Field(gt=0, le=1)] = 0.01
         margin: float = 1.5
+        radius: PositiveFloat | None = None  # of a ball of neighbours, in elements; by default the scene's own
+        cap: PositiveInt = 34  # on that ball
         confidence: Literal["msp", "maxlogit"] = "msp"
         cut: Literal["variance", "deviation", "none"] = "variance"
         # The paper's ablations.
@@ -90,10 +92,9 @@ class Pdf(Detector):
         for part in scene.parts:
             usable = np.flatnonzero(valid[part]) + part.start
             places = np.cumsum(valid[part]) - 1
-            positions, neighbours, confidence = (
-                everywhere[usable],
-                places[graph[usable] - part.start],
-                confidences[usable],
+            positions, confidence = everywhere[usable], confidences[usable]
+            neighbours = (
+                ball(positions, options.radius, options.cap) if options.radius else places[graph[usable] - part.start]
             )
             pool = np.argsort(tops[usable])[: int(options.seed_pool * len(usable))]
             seeds = pool[torch.randint(len(pool), (options.seeds,)).numpy()] if len(pool) else pool

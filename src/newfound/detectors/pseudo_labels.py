@@ -9,18 +9,21 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+from scipy.spatial import cKDTree
 
 _NEARNESS, _LIKENESS = 0.4, 0.6
 _ADMITTED = 0.4
 _FEWEST = 50
 
 
+def ball(positions: np.ndarray, radius: float, cap: int) -> np.ndarray:
+    """Each element's nearest `cap` within the radius."""
+    found = cKDTree(positions).query(positions, range(1, cap + 1), distance_upper_bound=radius, workers=-1)[1]
+    return np.where(found < len(positions), found, np.arange(len(positions))[:, None])
+
+
 def grow_region(
-    positions: np.ndarray,
-    neighbours: np.ndarray,
-    confidence: np.ndarray,
-    seeds: np.ndarray,
-    margin: float,
+    positions: np.ndarray, neighbours: np.ndarray, confidence: np.ndarray, seeds: np.ndarray, margin: float
 ) -> np.ndarray:
     """HUA: grow from the seeds until the region is big enough and no longer much less confident than the scene."""
     inside, frontier = np.zeros(len(confidence), bool), np.zeros(len(confidence), bool)
@@ -54,11 +57,7 @@ class Boundary:
 
 
 def detect_boundary(
-    positions: np.ndarray,
-    neighbours: np.ndarray,
-    confidence: np.ndarray,
-    region: np.ndarray,
-    cut: str = "variance",
+    positions: np.ndarray, neighbours: np.ndarray, confidence: np.ndarray, region: np.ndarray, cut: str = "variance"
 ) -> Boundary:
     """GBD: known elements are alike, so they fall apart when the heavy edges go; the large pieces left are unknown."""
     (members,) = np.nonzero(region)

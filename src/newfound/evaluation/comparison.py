@@ -11,7 +11,7 @@ import numpy as np
 
 from newfound.core.files import atomic, write_json, write_text
 from newfound.evaluation.evaluate import Evaluation
-from newfound.evaluation.metrics import Ranking
+from newfound.evaluation.metrics import Ranking, iou, mean
 from newfound.evaluation.pictures import literal, plot, plot_png
 from newfound.evaluation.report import mixture_plots, write_page
 from newfound.evaluation.tables import Table
@@ -23,13 +23,16 @@ _COLUMNS: dict[str, tuple[Callable[[dict[str, Any]], float | None], str]] = {
     "FPR at 95%": (lambda row: (row["hidden_ranking"] or {}).get("fpr_at_95"), ".3f"),
     "mIoU": (lambda row: row["figures"]["miou"], ".3f"),
     "False alarms": (lambda row: row["figures"]["false_alarms"], ".1%"),
-    "Worst class": (
-        lambda row: max(own["false_alarms"] or 0 for own in row["figures"]["classes"].values()),
-        ".1%",
-    ),
+    "Worst class": (lambda row: max(own["false_alarms"] or 0 for own in row["figures"]["classes"].values()), ".1%"),
     "Fragmentation": (lambda row: row["figures"]["fragmentation"], ".2f"),
     "Train (s)": (lambda row: row["train_seconds"], ".0f"),
     "Evaluate (s)": (lambda row: row["evaluate_seconds"], ".1f"),
+    "All mIoU": (lambda row: row["all_miou"], ".3f"),
+    "New mIoU": (lambda row: row["new_miou"], ".3f"),
+    "Old mIoU": (lambda row: row["old_miou"], ".3f"),
+    "AUPR by scene": (lambda row: (row["figures"]["unknown_per_scene_mean"] or {}).get("average_precision"), ".3f"),
+    "AUROC by scene": (lambda row: (row["figures"]["unknown_per_scene_mean"] or {}).get("auroc"), ".3f"),
+    "mIoU with unknowns": (lambda row: row["figures"]["miou_counting_unknown"], ".3f"),
 }
 
 
@@ -39,19 +42,23 @@ class Run:
     pictures: dict[str, bytes]
 
     @classmethod
-    def of(cls, row: dict[str, Any], evaluation: Evaluation) -> "Run":
-        """The hidden classes are ranked against the trained ones; other unknown classes are left out."""
-        hidden = [place for place, item in enumerate(evaluation.classes) if item.name in row["hidden_classes"]]
-        ranking = evaluation.tally.ranking(hidden)
+    def of(cls, row: dict[str, Any], evaluation: Evaluation, hidden: Sequence[str]) -> "Run":
+        """The scenario's classes are ranked against the trained ones; other unknown classes are left out."""
+        tally, places = (
+            evaluation.tally,
+            [place for place, item in enumerate(evaluation.classes) if item.name in hidden],
+        )
+        ranking = tally.ranking(places)
         figures = ranking.figures()
+        # As in PDF's Table 2: the new classes' elements count against the old, and a class never learned scores 0.
+        ious = iou(tally.counts.sum(axis=2)[sorted({*range(tally.known), *places})])
+        new = [ious[place] if place < tally.known else 0.0 for place in places]
+        old = [value for place, value in enumerate(ious) if place not in places]
+        row = row | {"all_miou": mean(new + old), "new_miou": mean(new), "old_miou": mean(old)}
         files = evaluation.figures["files"]
         shown = max(evaluation.views, key=lambda name: files[name]["unknown"] is not None, default=None)
         pictures = evaluation.views[shown] if shown else {}
-        more = {
-            "hidden_ranking": figures,
-            "sweep": _sweep(ranking) if figures else [],
-            "figures": evaluation.figures,
-        }
+        more = {"hidden_ranking": figures, "sweep": _sweep(ranking) if figures else [], "figures": evaluation.figures}
         return cls(row | more, pictures | dict(zip(["mixture"], mixture_plots(evaluation), strict=False)))
 
     def stored(self) -> dict[str, Any]:
@@ -83,7 +90,7 @@ def write_comparison(out: Path, title: str, runs: Sequence[Run]) -> None:
         with atomic(out / f"auroc-{protocol}.png") as partial:
             partial.write_bytes(_bars(own, protocol))
         for scenario, seeds in _grouped(own, "hidden").items():
-            firsts = {label: same[0] for label, same in _grouped(seeds, "detector").items()}
+            firsts = {label: same[0] for label, same in _grouped(seeds, "method").items()}
             given = next(iter(firsts.values())).pictures
             views: dict[str, bytes] = {name: given[name] for name in ("input", "truth") if name in given}
             views |= {label: run.pictures["score"] for label, run in firsts.items() if "score" in run.pictures}
@@ -104,6 +111,15 @@ def _values(runs: Sequence[Run], column: str) -> list[float]:
     return [value for run in runs if (value := _COLUMNS[column][0](run.row)) is not None]
 
 
+def _columns(row: dict[str, Any], published: bool) -> list[str]:
+    """A paper's own conventions apply beside its figures."""
+    if row["learner"]:
+        return ["All mIoU", "New mIoU", "Old mIoU", "False alarms", "Train (s)"]
+    if published and row["kind"] == "points":
+        return ["AUPR by scene", "AUROC by scene", "mIoU with unknowns", "AUROC", "Train (s)"]
+    return list(_COLUMNS)[:9]
+
+
 def _cell(values: Sequence[float], column: str) -> str:
     style = _COLUMNS[column][1]
     spread = f" ± {np.std(values, ddof=1):{style}}" if len(values) > 1 else ""
@@ -112,19 +128,17 @@ def _cell(values: Sequence[float], column: str) -> str:
 
 def _table(runs: Sequence[Run]) -> Table:
     """Deviations are over seeds, and in a row of means over the hidden classes."""
-    table = Table(("Hidden", "Detector", *_COLUMNS), [])
+    published = any(run.row["published"] for run in runs)
+    columns = _columns(runs[0].row, published)
+    table = Table(("Hidden", "Method", *columns, *["Published"] * published), [])
     for scenario, own in _grouped(runs, "hidden").items():
-        for label, seeds in _grouped(own, "detector").items():
-            table.rows.append((scenario, label, *(_cell(_values(seeds, column), column) for column in _COLUMNS)))
-    for label, own in _grouped([run for run in runs if run.row["hidden_classes"]], "detector").items():
+        for label, seeds in _grouped(own, "method").items():
+            cells = (_cell(_values(seeds, column), column) for column in columns)
+            table.rows.append((scenario, label, *cells, *[seeds[0].row["published"]] * published))
+    for label, own in _grouped([run for run in runs if run.row["hidden_classes"]], "method").items():
         if len(scenarios := _grouped(own, "hidden").values()) > 1:
-            means = {
-                column: [float(np.mean(v)) for seeds in scenarios if (v := _values(seeds, column))]
-                for column in _COLUMNS
-            }
-            table.rows.append(
-                (f"mean of {len(scenarios)}", label, *(_cell(means[column], column) for column in _COLUMNS))
-            )
+            means = ([float(np.mean(v)) for seeds in scenarios if (v := _values(seeds, column))] for column in columns)
+            table.rows.append((f"mean of {len(scenarios)}", label, *map(_cell, means, columns), *[""] * published))
     return table
 
 
@@ -132,17 +146,13 @@ def _markdown(table: Table) -> str:
     def escaped(cell: str) -> str:
         return "".join(f"\\{c}" if c in "\\|<>[]*`&" else c for c in cell)
 
-    rows = [
-        map(escaped, table.columns),
-        ["---"] * len(table.columns),
-        *(map(escaped, row) for row in table.rows),
-    ]
+    rows = [map(escaped, table.columns), ["---"] * len(table.columns), *(map(escaped, row) for row in table.rows)]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
 def _bars(runs: Sequence[Run], protocol: str) -> bytes:
     axes = plot(8, 3.6, title=f"Hidden as {protocol}", ylabel="AUROC", ylim=(0, 1))
-    scenarios, detectors = list(_grouped(runs, "hidden")), _grouped(runs, "detector")
+    scenarios, detectors = list(_grouped(runs, "hidden")), _grouped(runs, "method")
     for place, (label, own) in enumerate(detectors.items()):
         heights = [np.mean(_values(_grouped(own, "hidden")[name], "AUROC") or [0]) for name in scenarios]
         axes.bar(

@@ -69,10 +69,7 @@ class _Glance:
         if self.share and block.targets is not None:
             index = np.flatnonzero(block.answered.ravel() & (self._rng.random(block.score.size) < self.share))
             self.results.append(
-                (
-                    block.xyz(index),
-                    *(part.flat[index] for part in (block.targets, block.closest, block.score)),
-                )
+                (block.xyz(index), *(part.flat[index] for part in (block.targets, block.closest, block.score)))
             )
 
     def pictures(self, classes: Sequence[Class], known: int, aspect: float) -> dict[str, bytes]:
@@ -80,10 +77,7 @@ class _Glance:
             return {}
         xyz, truth, closest, score = map(np.concatenate, zip(*self.results, strict=True))
         where, appearance = map(np.concatenate, zip(*self.looks, strict=True))
-        view, colours = (
-            TopView(xyz, PICTURE_SIZE, aspect),
-            class_colours(classes[:known], len(classes) - known + 1),
-        )
+        view, colours = (TopView(xyz, PICTURE_SIZE, aspect), class_colours(classes[:known], len(classes) - known + 1))
         return {
             "input": png(TopView(where, PICTURE_SIZE, aspect).paint(appearance)),
             "truth": png(view.paint(colours[truth])),
@@ -93,12 +87,7 @@ class _Glance:
 
 
 def evaluate(
-    model: Model,
-    dataset: Dataset,
-    split: str,
-    false_alarms: float,
-    pictures: int = 0,
-    fragments: bool = False,
+    model: Model, dataset: Dataset, split: str, false_alarms: float, pictures: int = 0, fragments: bool = False
 ) -> Evaluation:
     """`pictures` is how many files to draw."""
     dataset = dataset.named_as(model.classes)

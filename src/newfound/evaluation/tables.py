@@ -45,12 +45,7 @@ def evaluation_tables(figures: dict[str, Any]) -> list[Table]:
     )
     if unknown.rows:
         unknown.rows.append(
-            (
-                "all unknown",
-                f"{figures['count'] - count:,}",
-                *_ranking(figures["unknown"]),
-                percent(figures["recall"]),
-            )
+            ("all unknown", f"{figures['count'] - count:,}", *_ranking(figures["unknown"]), percent(figures["recall"]))
         )
         unknown.rows.append(("mean over files", "", *_ranking(figures["unknown_per_scene_mean"]), ""))
     files = Table(

@@ -82,8 +82,7 @@ def undo(db: sqlite3.Connection) -> list[list]:
 def _apply(db: sqlite3.Connection, changes: list[list]) -> list[list]:
     for number, column, value in changes:
         db.execute(
-            f'UPDATE findings SET "{"label" if column == "label" else "group"}" = ? WHERE id = ?',
-            [value, number],
+            f'UPDATE findings SET "{"label" if column == "label" else "group"}" = ? WHERE id = ?', [value, number]
         )
     return changes
 

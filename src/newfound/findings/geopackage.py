@@ -107,8 +107,7 @@ def write_findings(path: Path, inputs: Sequence[Input], findings: Sequence[Found
         db.execute("DELETE FROM newfound_history")
         stored = facts | {"next_id": next_id}
         db.executemany(
-            "REPLACE INTO newfound_about VALUES (?, ?)",
-            [(key, json.dumps(value)) for key, value in stored.items()],
+            "REPLACE INTO newfound_about VALUES (?, ?)", [(key, json.dumps(value)) for key, value in stored.items()]
         )
     return len(kept)
 
@@ -129,8 +128,7 @@ def _create(path: Path, crs: str | None) -> None:
         with closing(sqlite3.connect(partial)) as db, db:
             db.executescript(_TABLES + "CREATE INDEX newfound_by_id ON findings (id);")
             db.executemany(
-                "INSERT INTO newfound_about VALUES (?, ?)",
-                [("format", str(FORMAT_VERSION)), ("crs", json.dumps(crs))],
+                "INSERT INTO newfound_about VALUES (?, ?)", [("format", str(FORMAT_VERSION)), ("crs", json.dumps(crs))]
             )
 
 
@@ -142,8 +140,7 @@ def _register(db: sqlite3.Connection, item: Input, layer_crs: str | None, folder
     bounds = [0.0] * 4 if bounds[0] is None else bounds
     known = db.execute("SELECT * FROM newfound_inputs WHERE content = ?", [item.content]).fetchall()
     row = next(
-        (row for row in known if not (path := locate(row, folder)[0]).exists() or path.samefile(source.files[0])),
-        None,
+        (row for row in known if not (path := locate(row, folder)[0]).exists() or path.samefile(source.files[0])), None
     )
     number, shift, crs = row["id"] if row else None, [0.0, 0.0], layout.crs if layer_crs else None
     if row:
@@ -199,10 +196,7 @@ def _match(
             overlap = shared / (old.area + outlines[place].area - shared)
             if found.z_min is not None and row["z_min"] is not None and row["z_max"] is not None:
                 slack = json.loads(rows[found.source]["step"])[2]
-                lows, highs = (
-                    (found.z_min - slack, row["z_min"] - slack),
-                    (found.z_max + slack, row["z_max"] + slack),
-                )
+                lows, highs = ((found.z_min - slack, row["z_min"] - slack), (found.z_max + slack, row["z_max"] + slack))
                 overlap = min(overlap, 2 * (min(highs) - max(lows)) / (max(highs) - min(lows)))
             if overlap >= _SAME_OBJECT and (rows[found.source]["id"] in inputs or found.source.name == row["file"]):
                 pairs.append((overlap, place, row["id"]))

@@ -23,7 +23,7 @@ from newfound.model.batch import Task
 from newfound.model.model import Model, Watcher
 
 SPECK = 24  # elements; an object of fewer is dropped
-_OVERVIEW = 12_000  # elements of each tile
+_OVERVIEW = 30_000  # elements of each tile
 
 
 @contextmanager

@@ -31,10 +31,7 @@ def listing(path: Path) -> dict[str, Any]:
             )
         ]
         inputs = [
-            {
-                "id": row["id"],
-                "box": to_layer(row, facts["crs"], shapely.box(*json.loads(row["bounds"]))).bounds,
-            }
+            {"id": row["id"], "box": to_layer(row, facts["crs"], shapely.box(*json.loads(row["bounds"]))).bounds}
             for row in db.execute("SELECT * FROM newfound_inputs WHERE notes IS NOT NULL")
         ]
     boxes = shapely.bounds([geometry(row["geom"]) for row in rows]).tolist() if rows else []
@@ -74,18 +71,14 @@ def surroundings(path: Path, finding: int, most: int = _MOST_SHOWN, margin: floa
         if not members:
             raise NewfoundError("there is no such finding; reload the page")
         beside = db.execute(
-            "SELECT notes, bounds FROM newfound_inputs WHERE crs = ? AND notes IS NOT NULL",
-            [members[0]["crs"]],
+            "SELECT notes, bounds FROM newfound_inputs WHERE crs = ? AND notes IS NOT NULL", [members[0]["crs"]]
         ).fetchall()
     step = np.array(json.loads(members[0]["step"]))
     pieces: dict[tuple[Path, int], list[int]] = {}
     for row in members:
         pieces.setdefault((_notes_path(path, row["notes"]), row["tile"]), []).append(row["piece"])
     own = [(cells := _tile(*key)[0]).xyz[np.isin(cells.piece, numbers)] for key, numbers in pieces.items()]
-    low, high = (
-        np.min([xyz.min(axis=0) for xyz in own], axis=0),
-        np.max([xyz.max(axis=0) for xyz in own], axis=0),
-    )
+    low, high = (np.min([xyz.min(axis=0) for xyz in own], axis=0), np.max([xyz.max(axis=0) for xyz in own], axis=0))
     middle, half = (low + high) / 2, ((high - low) / step)[:2].max() * (0.5 + 0.2 * margin) + 24 * margin
     square = shapely.box(*(middle - half * step)[:2], *(middle + half * step)[:2])
 
@@ -98,8 +91,7 @@ def surroundings(path: Path, finding: int, most: int = _MOST_SHOWN, margin: floa
     for notes in sorted(files):
         with read_notes(notes) as db:
             tiles = db.execute(
-                "SELECT id FROM tiles WHERE east >= ? AND north >= ? AND west <= ? AND south <= ?",
-                square.bounds,
+                "SELECT id FROM tiles WHERE east >= ? AND north >= ? AND west <= ? AND south <= ?", square.bounds
             ).fetchall()
         for (tile,) in tiles:
             cells, photo = _tile(notes, tile)
@@ -134,7 +126,9 @@ def thumbnail(path: Path, finding: int) -> bytes:
         colours = np.where(elements.piece[:, None], _PINK * 0.6 + elements.rgb * 0.4, elements.rgb)
         half = np.abs(elements.xyz[:, :2]).max()
         slanted = np.column_stack([x, 0.75 * y + 0.66 * z, 0.75 * z - 0.66 * y])
-        return png(TopView(slanted, _THUMBNAIL, bounds=(-half, -half, half, half)).paint(colours))
+        return png(
+            TopView(slanted, int(np.clip(1.6 * half, 16, _THUMBNAIL)), bounds=(-half, -half, half, half)).paint(colours)
+        )
     from scipy.ndimage import binary_dilation
 
     view = TopView(elements.xyz, _THUMBNAIL)

@@ -20,7 +20,7 @@ from newfound.core.samples import Samples
 from newfound.core.scene import Scene
 from newfound.learners.base import Learner, Situation
 
-_NEARLY_ALL = 0.75  # a class with this share of it labelled is taken to be labelled completely
+_NEARLY_ALL = 0.8  # a class with this share of it labelled is taken to be labelled completely
 _SURE, _DOUBTFUL = 0.7, 0.15
 _ENERGY_WEIGHT = 0.02
 

@@ -81,12 +81,7 @@ class Task:
 
 
 def predict_batch(
-    model: Model,
-    sources: Sequence[Source],
-    out: Path,
-    style: Style,
-    scheduler: str | None,
-    watch: Watch | None = None,
+    model: Model, sources: Sequence[Source], out: Path, style: Style, scheduler: str | None, watch: Watch | None = None
 ) -> tuple[list[Summary], list[Task]]:
     """A summary of each input, in order, and the tasks of those that succeeded."""
     if out.exists() and not out.is_dir():
@@ -108,13 +103,7 @@ def predict_batch(
             portable = out / OUR_FOLDER / f"{model.checksum}.safetensors", model.device_name
             model.with_card().save(portable[0])
         with progress("Reading borders", len(wanted)) as advance:
-            list(
-                _run(
-                    executor,
-                    [partial(_lend, portable, loans[path], path) for path in sorted(wanted)],
-                    advance,
-                )
-            )
+            list(_run(executor, [partial(_lend, portable, loans[path], path) for path in sorted(wanted)], advance))
         with progress("Predicting", len(waiting)) as advance:
             for place, result in _run(executor, [partial(_predict, portable, task) for task in waiting], advance):
                 source = waiting[place].source
@@ -160,16 +149,7 @@ def _plan(
         context = {loan_path(model.kind, other, state): other for other in near}
         key = digest(model.checksum, style, source.name, source.fingerprint(), [path.name for path in context])
         tasks.append(
-            Task(
-                source,
-                layout,
-                [out / name for name in names[source]],
-                style,
-                state,
-                list(context),
-                watch,
-                key,
-            )
+            Task(source, layout, [out / name for name in names[source]], style, state, list(context), watch, key)
         )
         loans |= context
     check_outputs(
@@ -245,11 +225,7 @@ def _predict(given: Model | Stored, task: Task, advance: Advance = unwatched) ->
         model.kind.write(task.source, counted(blocks), paths, task.style)
     total = int(counts.sum() - counts[NODATA])
     shares = {item.name: float(counts[item.code] / max(total, 1)) for item in model.classes}
-    summary: dict[str, Any] = {
-        "count": total,
-        "shares": shares,
-        "unknown": float(counts[UNKNOWN] / max(total, 1)),
-    }
+    summary: dict[str, Any] = {"count": total, "shares": shares, "unknown": float(counts[UNKNOWN] / max(total, 1))}
     stamps = [stamp(path)[1:] for path in task.outputs]
     write_json(task.receipt, {"key": task.key, "outputs": stamps, "summary": summary})
     return Summary(task.source.name, task.outputs, **summary)

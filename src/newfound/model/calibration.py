@@ -11,11 +11,12 @@ from newfound.core.kind import Block
 
 DEFAULT_FALSE_ALARMS = 0.02
 DROPPED_BITS = 12  # of a score's 24
+SCORE_BINS = np.array([*np.arange(0, 1, 0.2), *np.arange(1, 2.5, 0.1), 2.5, 3, np.inf])
 _KEPT_PER_CLASS = 200_000
 _RELIABLE = 100  # elements above the last quantile that is trusted
 _RAREST = 1e-4
 _MOST_BOOST = 20
-_MOST_OF_A_CLASS = 2 * DEFAULT_FALSE_ALARMS
+_MOST_OF_A_CLASS = 2.5 * DEFAULT_FALSE_ALARMS
 
 
 @dataclass
@@ -35,6 +36,7 @@ class Calibration(BaseModel):
     slope: float  # of the score beyond the last quantile
     offsets: list[float]  # taken off the raw score of the elements closest to each class
     shares: list[float]
+    profiles: list[list[float]] = []  # how each class's scores are spread over `SCORE_BINS`
 
     def __call__(self, raw: np.ndarray, closest: np.ndarray) -> np.ndarray:
         raw = np.nan_to_num(raw, nan=self.raw[-1], posinf=1e30, neginf=-1e30) - np.array(self.offsets)[closest]
@@ -57,13 +59,19 @@ class Calibration(BaseModel):
         values, scores = values[knots], scores[knots]
         decade = np.interp(scores[-1] - 1, scores, values)
         slope = min(1, scores[-1]) / (values[-1] - decade) if values[-1] > decade else 1.0
-        return cls(
+        fitted = cls(
             raw=values.tolist(),
             score=scores.tolist(),
             slope=slope,
             offsets=offsets.tolist(),
             shares=known.shares.tolist(),
         )
+        final = fitted(known.raw, known.closest)
+        for own in (known.labels == label for label in range(len(offsets))):
+            fitted.profiles.append(
+                np.histogram(final[own], SCORE_BINS, weights=weights[own] / weights[own].sum())[0].tolist()
+            )
+        return fitted
 
 
 def _offsets(known: Known) -> np.ndarray:

@@ -40,4 +40,4 @@ def lenders(kind: Kind, sources: Sequence[Source], layouts: Sequence[Layout]) ->
 
 
 def loan_path(kind: Kind, source: Source, folder: Path) -> Path:
-    return folder / f"{digest(source.fingerprint(), kind.recipe.model_dump())}.npz"
+    return folder / f"{digest(source.fingerprint(), kind.recipe)}.npz"

@@ -37,12 +37,7 @@ def lineage_step(
 ) -> Step:
     names = [item.name for item in classes]
     return Step(
-        command=command,
-        data=Path(data).name,
-        date=str(date.today()),
-        classes=names,
-        method=method,
-        parent=parent,
+        command=command, data=Path(data).name, date=str(date.today()), classes=names, method=method, parent=parent
     )
 
 

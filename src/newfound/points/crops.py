@@ -11,6 +11,7 @@ from newfound.core.console import progress
 from newfound.core.graph import components, pick_objects
 from newfound.core.kind import Crops, Places, tally
 from newfound.core.source import Source
+from newfound.points import paper_crops
 from newfound.points.formats import open_cloud
 from newfound.points.outliers import add_objects
 from newfound.points.recipe import BLOCK, PointRecipe, labelled_chunks
@@ -71,20 +72,35 @@ class PointCrops(Crops):
     def batch(
         self, rng: np.random.Generator, targets: Sequence[int], size: int, augment: bool, rescale: bool
     ) -> PointScene:
-        starts = [place * (size + _GAP) for place in range(len(targets))]
-        tables = []
-        for start, target in zip(starts, targets, strict=True):
-            table = self._crop(rng, target, size, augment)
+        starts, tables = [0], []
+        for target in targets:
+            table = (
+                self._paper_crop(rng, augment) if self.recipe.preparation else self._crop(rng, target, size, augment)
+            )
+            side = int(table[:, :2].max()) + 1 if self.recipe.preparation else size
             if rescale:
-                table = _rescale_objects(table, rng, size)
-            table[:, X] += start + _GAP // 2
+                table = _rescale_objects(table, rng, side)
+            table[:, X] += starts[-1] + _GAP // 2
             tables.append(table)
-        return PointScene(np.concatenate(tables), self.recipe.channels, starts)
+            starts.append(starts[-1] + -(-side // COARSEST) * COARSEST + _GAP)
+        return PointScene(np.concatenate(tables), self.recipe, starts[:-1])
 
     def outliers(self, rng: np.random.Generator) -> PointScene:
         table = self._crop(rng, int(rng.choice(list(self.places.squares))), self.size, augment=True)
         table = add_objects(table, rng, self.size, self.recipe.channels)
-        return PointScene(table[_inside(table, self.size)], self.recipe.channels)
+        return PointScene(table[_inside(table, self.size)], self.recipe)
+
+    def _paper_crop(self, rng: np.random.Generator, augment: bool) -> np.ndarray:
+        """From any scene, whatever its classes."""
+        how, stores = paper_crops.PREPARATIONS[str(self.recipe.preparation)], [s for s in self.stores if s.own_blocks]
+        store, reach = stores[rng.integers(len(stores))], self.recipe.tile
+        x, y = (BLOCK * place for place in sorted(store.own_blocks)[rng.integers(len(store.own_blocks))])
+        table, _ = store.fetch(x - reach, y - reach, x + reach, y + reach)
+        if augment:
+            table = paper_crops.augment(table, how, self.recipe.voxel, self.recipe.channels, rng)
+        table = paper_crops.thin_and_crop(table, how, rng)
+        table[:, :2] -= table[:, :2].min(axis=0)
+        return table
 
     def _crop(self, rng: np.random.Generator, target: int, size: int, augment: bool) -> np.ndarray:
         number, x, y = self.places.draw(target, rng)
@@ -128,6 +144,9 @@ def _augment(table: np.ndarray, rng: np.random.Generator, zoom: float, channels:
             values[:] = np.sign(values) * np.abs(values) ** float(rng.uniform(0.1, 1.3))
         elif name == "returns" and rng.random() < 0.3:  # a sensor that tells fewer echoes apart
             values *= (rng.random((len(table), 1), np.float32) < rng.uniform(0.3, 1)).astype(np.float32)
+        elif name == "normals":
+            along, across = values[:, 0] * int(mirror) / zoom, values[:, 1] / zoom
+            values[:, 0], values[:, 1] = cos * along - sin * across, sin * along + cos * across
         elif name == "colour":
             values *= np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.04, 3)).astype(np.float32)
 

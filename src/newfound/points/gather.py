@@ -80,12 +80,7 @@ def _maximum(values: np.ndarray, index: np.ndarray, starts: np.ndarray, result: 
 
 @kernel
 def _route(
-    values: np.ndarray,
-    index: np.ndarray,
-    starts: np.ndarray,
-    result: np.ndarray,
-    given: np.ndarray,
-    total: np.ndarray,
+    values: np.ndarray, index: np.ndarray, starts: np.ndarray, result: np.ndarray, given: np.ndarray, total: np.ndarray
 ) -> None:
     """Pass each gradient to the first row that held the maximum."""
     left = np.empty(values.shape[1], np.float32)

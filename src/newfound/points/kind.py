@@ -72,9 +72,13 @@ class Points(Kind):
             tally(targets, counts)
         return counts
 
+    @staticmethod
+    def steps_per_epoch(inputs: int, batch: int) -> int:
+        return -(-inputs // batch)
+
     def backbone(self, settings: Settings, classes: int, fresh: bool) -> Backbone:
         build = BACKBONES[settings.backbone or self.default_backbone]
-        return build(input_widths(self.recipe.channels), classes, settings.width)
+        return build(input_widths(self.recipe), classes, settings.width)
 
     def crops(self, sources: Sequence[Source], labelling: Labelling, scratch: Path | None) -> PointCrops:
         return PointCrops(sources, labelling, self.recipe, scratch)
@@ -120,12 +124,7 @@ class Points(Kind):
             return
         assert isinstance(cloud, Columns)
         las = AsLas(cloud)
-        write_las(
-            las.header,
-            (replace(block, payload=las.records(block.payload)) for block in blocks),
-            paths[0],
-            style,
-        )
+        write_las(las.header, (replace(block, payload=las.records(block.payload)) for block in blocks), paths[0], style)
 
 
 def _is_blank(cloud: Cloud, channel: str) -> bool:

@@ -10,7 +10,7 @@ from newfound.core.errors import NewfoundError
 from newfound.core.settings import Inputs
 from newfound.core.source import Source
 from newfound.points.formats import open_cloud
-from newfound.points.formats.base import CHANNELS, Chunk, Cloud
+from newfound.points.formats.base import ALL_CHANNELS, CHANNELS, Chunk, Cloud
 from newfound.points.formats.units import metres_per_unit
 
 BLOCK = 64  # voxels to a side of the squares in which points are stored
@@ -24,6 +24,7 @@ class PointRecipe(BaseModel):
     tile: int  # voxels
     channels: list[str]
     density: float  # of the training data, in points per square metre
+    preparation: str | None = None  # one of PDF's, whose backbones read plain positions and channels
 
     def __str__(self) -> str:
         return (
@@ -64,7 +65,9 @@ def varying_channels(cloud: Cloud, wanted: Sequence[str]) -> list[str]:
 
 
 def choose_recipe(sources: Sequence[Source], labelling: Labelling, inputs: Inputs) -> PointRecipe:
-    channels: list[str] = [name for name in CHANNELS if inputs.channels is None or name in inputs.channels]
+    if inputs.preparation == "coreseg":
+        raise NewfoundError("inputs.preparation: coreseg is for rasters; leave it out")
+    channels = [name for name in ALL_CHANNELS if name in (CHANNELS if inputs.channels is None else inputs.channels)]
     for source in sources:
         found = varying_channels(open_cloud(source), channels)
         if inputs.channels is not None and found != channels:
@@ -78,7 +81,7 @@ def choose_recipe(sources: Sequence[Source], labelling: Labelling, inputs: Input
     # Half a metre at 25 points/m². Finer data gets finer voxels, but by less, to keep context and speed.
     voxel = inputs.voxel or _round(0.5 * (density / 25) ** (-1 / 3))
     tile = -(-(inputs.tile or 256) // BLOCK) * BLOCK
-    return PointRecipe(voxel=voxel, tile=tile, channels=channels, density=density)
+    return PointRecipe(voxel=voxel, tile=tile, channels=channels, density=density, preparation=inputs.preparation)
 
 
 def _round(length: float) -> float:

@@ -11,7 +11,8 @@ from newfound.core.kernels import kernel
 from newfound.core.scene import Scene
 from newfound.points import ground
 from newfound.points.gather import gather_mean
-from newfound.points.store import CHANNEL_WIDTHS, HEIGHT, TARGET, X, Y, Z, channel_columns
+from newfound.points.recipe import PointRecipe
+from newfound.points.store import CHANNEL_WIDTHS, CHANNELS, HEIGHT, TARGET, X, Y, Z, channel_columns
 from newfound.points.voxels import GEOMETRY, Level, build_level, squash
 
 LEVELS = 4
@@ -27,44 +28,42 @@ _OWN, _AROUND = (
 )
 
 
-def input_widths(channels: list[str]) -> list[int]:
+def input_widths(recipe: PointRecipe) -> list[int]:
     """Of `PointScene.inputs`."""
-    return [len(GEOMETRY) + len(_RELIEF) + sum(CHANNEL_WIDTHS[name] for name in channels)] + [len(GEOMETRY)] * (
-        LEVELS - 1
-    )
+    own = 3 if recipe.preparation else len(GEOMETRY) + len(_RELIEF)
+    return [own + sum(CHANNEL_WIDTHS[name] for name in recipe.channels), *[len(GEOMETRY)] * (LEVELS - 1)]
 
 
 class PointScene(Scene):
-    def __init__(self, table: np.ndarray, channels: list[str], crop_starts: Sequence[float] = (0,)) -> None:
+    def __init__(self, table: np.ndarray, recipe: PointRecipe, crop_starts: Sequence[float] = (0,)) -> None:
         """`table` holds the points. Crops lie side by side along x, at least three coarsest voxels apart."""
-        levels = [build_level(table, 1.0, _FIRST_THICKNESS)]
+        levels = [build_level(table, 1.0, 1.0 if recipe.preparation else _FIRST_THICKNESS)]
         for depth in range(1, LEVELS):
             levels.append(build_level(levels[-1].table, 2.0**depth, 2.0**depth))
         first = levels[0]
         self.voxel_of = first.parent
         self.table = first.table
-        self.columns = channel_columns(channels)
+        self.columns = channel_columns(recipe.channels)
         self.near = torch.from_numpy(first.near)
         self.links = [torch.from_numpy(level.neighbours) for level in levels]
         self.parents = [torch.from_numpy(level.parent) for level in levels[1:]]
         self.children = [[torch.from_numpy(level.members), torch.from_numpy(level.starts)] for level in levels[1:]]
-        self.inputs = [
-            self._first_inputs(first, table),
-            *(torch.from_numpy(level.geometry) for level in levels[1:]),
-        ]
+        self.inputs = [self._first_inputs(first, table), *(torch.from_numpy(level.geometry) for level in levels[1:])]
         self.valid = torch.ones(len(first.table), dtype=torch.bool)
         # One member's label stands for a voxel, which on average teaches each class by its share.
         picks = first.starts[:-1] + np.arange(len(self), dtype=np.int32) % np.diff(first.starts)
         self.labels = torch.from_numpy(table[first.members[picks], TARGET]).long()
         ends = [0, *(int((first.table[:, X] < start).sum()) for start in crop_starts[1:]), len(self)]
         self.parts = [slice(start, end) for start, end in zip(ends, ends[1:], strict=False) if end > start]
+        self.measured = self.inputs[0]
+        if recipe.preparation:
+            corners = [self.positions[part] - self.positions[part].min(axis=0) for part in self.parts]
+            self.inputs[0] = torch.from_numpy(
+                np.hstack([np.concatenate(corners) * recipe.voxel, self.table[:, CHANNELS:]])
+            )
 
     def _first_inputs(self, level: Level, points: np.ndarray) -> Tensor:
-        floors = (
-            ground.erosion(level.bottom, 1),
-            ground.opening(level.bottom, 2),
-            ground.opening(level.bottom, 6),
-        )
+        floors = (ground.erosion(level.bottom, 1), ground.opening(level.bottom, 2), ground.opening(level.bottom, 6))
         relief = _relief(level.table, np.stack(floors), points, level.members, level.starts)
         parts = [torch.from_numpy(level.geometry), torch.from_numpy(relief)]
         for name, columns in self.columns.items():
@@ -79,7 +78,7 @@ class PointScene(Scene):
     @cached_property
     def descriptors(self) -> Tensor:
         """Returns and intensity are left out: they differ more between sensors than between classes."""
-        first = self.inputs[0]
+        first = self.measured
         colour = list(range(first.shape[1] - 3, first.shape[1])) if "colour" in self.columns else []
         return torch.cat([first[:, _OWN], self.smooth(first[:, _AROUND + colour], 3)], 1)
 

@@ -19,7 +19,7 @@ from newfound.points.recipe import BLOCK, GROUND_CELL, PointRecipe
 
 # Columns of a table of points. Lengths are in voxels, and the channels follow.
 X, Y, Z, HEIGHT, TARGET, CHANNELS = range(6)
-CHANNEL_WIDTHS = {"returns": 2, "intensity": 1, "colour": 3}
+CHANNEL_WIDTHS = {"returns": 2, "intensity": 1, "normals": 3, "colour": 3}
 TERRAIN_CONTEXT = 4  # blocks
 MAX_BLOCKS = 500_000
 _CELLS = BLOCK // GROUND_CELL
@@ -221,10 +221,7 @@ def _sort_into_blocks(
             key = int(np.floor(x / BLOCK)), int(np.floor(y / BLOCK))
             if slot < 0 or key != last:
                 last, slot = key, slots.setdefault(key, len(slots))
-            table[i, X], table[i, Y] = (
-                min(x - key[0] * BLOCK, BLOCK - 1e-3),
-                min(y - key[1] * BLOCK, BLOCK - 1e-3),
-            )
+            table[i, X], table[i, Y] = (min(x - key[0] * BLOCK, BLOCK - 1e-3), min(y - key[1] * BLOCK, BLOCK - 1e-3))
             table[i, Z] = z
             slot_of[i] = slot
             sizes[slot + 1] += 1

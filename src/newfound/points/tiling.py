@@ -16,7 +16,7 @@ from newfound.points.borders import OVERLAP
 from newfound.points.formats import open_cloud
 from newfound.points.formats.base import Chunk, Cloud
 from newfound.points.formats.las import Las
-from newfound.points.recipe import BLOCK, PointRecipe, labelled_chunks
+from newfound.points.recipe import BLOCK, GROUND_CELL, PointRecipe, labelled_chunks
 from newfound.points.scene import PointScene
 from newfound.points.store import HEIGHT, TARGET, Key, Store, set_heights
 
@@ -73,8 +73,9 @@ def _chunks_again(cloud: Cloud, store: Store, records: Spill | None) -> Iterator
 def _check_density(store: Store, recipe: PointRecipe) -> None:
     density = store.own_rows / max(store.area(), 1) / recipe.voxel**2
     if store.own_rows and not recipe.density / _SPARSER <= density <= recipe.density * _DENSER:
+        about = "about" if store.own_rows * GROUND_CELL**2 > 2 * store.area() else "under"  # few share a cell
         say(
-            f"{store.name}: has about {density:.2g} points/m² and the model learned from {recipe.density:.3g}, "
+            f"{store.name}: has {about} {density:.2g} points/m² and the model learned from {recipe.density:.3g}, "
             "so its classes and unknowns are unreliable; train on data like it"
         )
 
@@ -93,7 +94,7 @@ def _label_tile(job: Job, store: Store, recipe: PointRecipe, results: Spill, blo
     x1, y1 = (np.max(blocks, axis=0) * BLOCK + BLOCK + OVERLAP).tolist()
     table, spans = store.fetch(x0, y0, x1, y1, blocks)
     set_heights(table, x0, y0, store.terrain(blocks))
-    scene = PointScene(table, recipe.channels)
+    scene = PointScene(table, recipe)
     own = sum(count for _, count in spans)
     voxel_of = scene.voxel_of[:own]
 

@@ -165,11 +165,7 @@ def _geometry(
             n = sx = sy = sz = xx = yy = zz = xy = xz = yz = up = down = steps = others = touching = 0.0
             for slot in range(NEIGHBOURS):
                 other = neighbours[voxel, slot]
-                dx, dy, dz = (
-                    (table[other, X] - x) * unit,
-                    (table[other, Y] - y) * unit,
-                    (table[other, Z] - z) * unit,
-                )
+                dx, dy, dz = ((table[other, X] - x) * unit, (table[other, Y] - y) * unit, (table[other, Z] - z) * unit)
                 touches = dz * dz < 1.0 + dx * dx + dy * dy
                 near[voxel, slot] = other if touches else voxel
                 beside = 1.0 * (0 < slot < 9 and other != voxel)
@@ -192,11 +188,7 @@ def _geometry(
             over_bottom = z - min(bottom[column], z)
             row = result[voxel]
             row[0], row[1], row[2] = squash(roughness, 0.1), minor_z / minors, (touching + 0.5) / (others + 1)
-            row[3], row[4], row[5] = (
-                squash(up, 1.0),
-                squash(-down, 1.0),
-                squash(steps / max(others, 1.0), 0.5),
-            )
+            row[3], row[4], row[5] = (squash(up, 1.0), squash(-down, 1.0), squash(steps / max(others, 1.0), 0.5))
             row[6] = squash((z - table[neighbours[voxel, 9], Z]) * unit, 2.0)
             row[7] = squash((table[neighbours[voxel, 10], Z] - z) * unit, 2.0)
             row[8] = squash(over_bottom * unit, 2.0)

@@ -86,7 +86,7 @@ class RasterCrops(Crops):
     def _crop(self, rng: np.random.Generator, target: int, size: int, augment: bool) -> Tensor:
         number, top, left = self.places.draw(target, rng)
         first, shape = self.grids[number]
-        side = round(size * np.exp(rng.uniform(-0.6, 0.5))) if augment else size
+        side = round(size * np.exp(rng.uniform(-0.6, 0.5))) if augment and not self.recipe.flips_only else size
         top, left = (
             int(np.clip(corner + rng.integers(_SQUARE) - side // 2, 0, max(length - side, 0)))
             for corner, length in zip((top, left), shape, strict=True)
@@ -105,6 +105,8 @@ class RasterCrops(Crops):
             return crop
         crop = _resize(crop, (size, size)).rot90(int(rng.integers(4)), (1, 2))
         crop = crop.flip(2) if rng.random() < 0.5 else crop
+        if self.recipe.flips_only:
+            return crop
         light = crop[: len(crop) - 1 - (self.recipe.has_height and self.recipe.used[-1] == self.recipe.bands - 1)]
         gains = np.exp(rng.normal(0, 0.12) + rng.normal(0, 0.03, (len(light), 1, 1)))
         light.copy_(light.abs().add_(1e-6).log_().mul_(float(np.exp(rng.normal(0, 0.15)))).exp_().copysign_(light))
@@ -120,10 +122,7 @@ def _resize(crop: Tensor, shape: tuple[int, int]) -> Tensor:
     weighted = torch.cat([crop[:-1], crop[-1:] != REMOVED])
     smooth = interpolate(weighted[None], shape, mode="bilinear")[0]
     return torch.cat(
-        [
-            smooth[:-1] / smooth[-1].clamp_min(1e-3),
-            interpolate(crop[None, -1:], shape, mode="nearest-exact")[0],
-        ]
+        [smooth[:-1] / smooth[-1].clamp_min(1e-3), interpolate(crop[None, -1:], shape, mode="nearest-exact")[0]]
     )
 
 

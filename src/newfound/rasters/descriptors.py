@@ -26,8 +26,7 @@ def describe(image: Tensor, valid: Tensor) -> Tensor:
         own.append(((avg_pool2d(torch.addcmul(across.square(), down, down), size) / share).sqrt() + 0.004).log())
         if size == 4:
             direction = avg_pool2d(
-                torch.cat([across * across - down * down, 2 * across * down, across * across + down * down], 1),
-                size,
+                torch.cat([across * across - down * down, 2 * across * down, across * across + down * down], 1), size
             )
         if size > 1:
             weight = avg_pool2d(weight, 2)

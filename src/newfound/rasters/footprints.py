@@ -42,7 +42,4 @@ def _footprint(path: Path) -> tuple[Any, Any]:
     with ExitStack() as stack:
         dataset = open_dataset(path, stack)
         corners = np.array([dataset.transform @ (x, y) for x in (0, dataset.width) for y in (0, dataset.height)])
-        return None if dataset.transform.is_identity else (
-            *corners.min(axis=0),
-            *corners.max(axis=0),
-        ), dataset.crs
+        return None if dataset.transform.is_identity else (*corners.min(axis=0), *corners.max(axis=0)), dataset.crs

@@ -13,7 +13,7 @@ from rasterio import Affine
 from rasterio.enums import ColorInterp, Resampling
 from rasterio.windows import Window
 
-from newfound.core.classes import UNLABELLED, Labelling
+from newfound.core.classes import REMOVED, UNLABELLED, Labelling
 from newfound.core.errors import NewfoundError, not_one_of, reading
 from newfound.core.source import VECTOR_SUFFIXES, Source
 from newfound.rasters.reader import Raster, align, gdal_settings, nearest, open_dataset
@@ -25,7 +25,7 @@ _ASIDE_BLOCK = 128  # pixels to a side of the blocks that are set aside for vali
 
 class Labels:
     def __init__(self, source: Source, raster: Raster, labelling: Labelling, stack: ExitStack) -> None:
-        self.raster = raster
+        self.source, self.raster = source, raster
         self.labelling = labelling
         self.unmatched: Counter[int] = Counter()  # pixels of each mask colour that is no class's
         self._lock = threading.Lock()
@@ -48,12 +48,17 @@ class Labels:
                 vacant = (targets == UNLABELLED) | (targets == self.labelling.unlisted)
                 more = reader(window, shape)
                 targets = np.where(vacant & (more != UNLABELLED), more, targets)
-        block = max(1, min(_ASIDE_BLOCK, max(self.raster.shape) // 5))
-        rows, columns = (
-            (np.linspace(low, high, size, endpoint=False) // block).astype(np.int32)
-            for (low, high), size in zip(window.toranges(), shape, strict=True)
+        rows, columns = np.ix_(
+            *(np.linspace(*span, size, endpoint=False) for span, size in zip(window.toranges(), shape, strict=True))
         )
-        return self.labelling.keep_part(targets, columns[None], rows[:, None])
+        if boxes := self.source.labelled_inside or self.source.labelled_outside:
+            x, y = self.raster.transform @ (columns + 0.5, rows + 0.5)
+            inside = np.any(
+                [(x > west) & (y > south) & (x < east) & (y < north) for west, south, east, north in boxes], 0
+            )
+            targets[(inside != bool(self.source.labelled_inside)) & (targets != REMOVED)] = UNLABELLED
+        block = max(1, min(_ASIDE_BLOCK, max(self.raster.shape) // 5))
+        return self.labelling.keep_part(targets, columns.astype(np.int32) // block, rows.astype(np.int32) // block)
 
     def _open(self, path: Path, attribute: str | None, stack: ExitStack) -> Reader:
         if path.suffix.lower() in VECTOR_SUFFIXES:
@@ -76,6 +81,10 @@ class Labels:
         if stored.dtype.kind == "f":
             stored = np.nan_to_num(stored).clip(-(2**30), 2**30)
         stored = stored.astype(np.int32)
+        if self.source.layout == "isprs":  # some masks have colours a little off the palette
+            stored = np.where(stored >= 128, 255, 0)
+        elif self.source.layout == "houston":
+            stored = stored[:1]
         classes = self.labelling.classes
         grey = len(stored) < 3 or bool((stored[:3] == stored[0]).all())
         if not any(item.colours for item in classes) or (
@@ -139,9 +148,7 @@ class _Polygons:
             grid = self.raster.transform @ Affine.translation(window.col_off, window.row_off)
             grid = grid @ Affine.scale(window.width / shape[1], window.height / shape[0])
             rasterize(
-                zip(self.tree.geometries[hits], self.targets[hits].tolist(), strict=True),
-                out=targets,
-                transform=grid,
+                zip(self.tree.geometries[hits], self.targets[hits].tolist(), strict=True), out=targets, transform=grid
             )
         return targets
 

@@ -41,6 +41,7 @@ class Raster:
     transform: Affine = Affine.identity()
     gcps: tuple[list, Any] = ([], None)
     rpcs: Any = None
+    by_pixel = False  # whether its other files' own georeference is not to be trusted
 
     def read(self, window: Window, shape: tuple[int, int] | None = None) -> tuple[np.ndarray, np.ndarray]:
         """(bands, rows, columns) float32, resampled to `shape`, and where they are valid."""
@@ -64,10 +65,7 @@ class Raster:
 
     def bounds(self, window: Window | None = None) -> tuple[float, float, float, float]:
         (top, bottom), (left, right) = window.toranges() if window else ((0, self.shape[0]), (0, self.shape[1]))
-        x, y = zip(
-            *(self.transform @ (column, row) for column in (left, right) for row in (top, bottom)),
-            strict=True,
-        )
+        x, y = zip(*(self.transform @ (column, row) for column in (left, right) for row in (top, bottom)), strict=True)
         return min(x), min(y), max(x), max(y)
 
 
@@ -151,6 +149,7 @@ class _Files(Raster):
         self._lock = threading.Lock()
         first = open_dataset(source.files[0], stack)
         self.shape, self.crs, self.transform = first.shape, first.crs, first.transform
+        self.by_pixel = source.layout == "isprs"
         self.gcps, self.rpcs = first.gcps, first.rpcs
         others = [*source.files[1:], *([source.height] if source.height else [])]
         aligned = [align(open_dataset(path, stack), self, stack, Resampling.bilinear) for path in others]
@@ -206,7 +205,7 @@ def align(dataset: Any, raster: Raster, stack: ExitStack, resampling: Resampling
     """
     same_crs = not dataset.crs or not raster.crs or dataset.crs == raster.crs
     same_place = (~raster.transform @ dataset.transform).almost_equals(Affine.identity(), 1e-6)
-    placed = not (dataset.transform.is_identity or raster.transform.is_identity)
+    placed = not (raster.by_pixel or dataset.transform.is_identity or raster.transform.is_identity)
     if dataset.shape == raster.shape and (not placed or (same_crs and same_place)):
         return dataset
     if not placed:

@@ -31,6 +31,7 @@ class RasterRecipe(BaseModel):
     pixel_size: float | None  # metres
     cell: int
     tile: int
+    flips_only: bool = False  # CoReSeg's augmentation
 
     def __str__(self) -> str:
         size = f"pixel {self.pixel_size:.3g} m" if self.pixel_size else "no pixel size"
@@ -60,10 +61,7 @@ class View:
             for size, zoom in zip(raster.shape, zooms, strict=True)
         )
         self.shape = rows, columns
-        self.stretch = (
-            raster.shape[0] / rows,
-            raster.shape[1] / columns,
-        )  # the raster's pixels in one of the view's
+        self.stretch = (raster.shape[0] / rows, raster.shape[1] / columns)  # the raster's pixels in one of the view's
         self._low = torch.tensor(recipe.low)[:, None, None]
         self._gain = 1 / (torch.tensor(recipe.high)[:, None, None] - self._low)
 
@@ -120,7 +118,7 @@ def check_range(raster: Raster, recipe: RasterRecipe) -> None:
         dim = not is_height and top > 0 and (top <= 1 and high > 100 or raster.is_bytes and high > _FAR * 255)
         if dim or abs(middle - (low + high) / 2) > _FAR / 2 * (high - low):
             raise NewfoundError(
-                f"{raster.name}: band {band + 1} runs from {pixels[band].min():.4g} to {top:.4g}, and ran from "
+                f"{raster.name}: band {band + 1} runs from {pixels[band].min():g} to {top:g}, and ran from "
                 f"{low:.4g} to {high:.4g} in training; rescale it, or train on imagery like it"
             )
 
@@ -149,12 +147,11 @@ def choose_recipe(sources: Sequence[Source], labelling: Labelling, inputs: Input
     if has_height:  # a tile may well be flat
         used[-1] = np.any(varied, axis=0)[-1]
     low, high = np.percentile(pixels, (0.1, 99.9), axis=1)
-    low, high = (
-        np.minimum(low, 0),
-        np.where(high > np.maximum(low, 0), high, np.maximum(pixels.max(axis=1), low + 1)),
-    )
+    low, high = (np.minimum(low, 0), np.where(high > np.maximum(low, 0), high, np.maximum(pixels.max(axis=1), low + 1)))
     if is_bytes:
         low[: bands - has_height], high[: bands - has_height] = 0, 255
+    if has_height and inputs.height_range:
+        low[-1], high[-1] = inputs.height_range
     known = [float(np.sqrt(size[0] * size[1])) for size in sizes if size]
     return RasterRecipe(
         bands=bands,
@@ -163,6 +160,7 @@ def choose_recipe(sources: Sequence[Source], labelling: Labelling, inputs: Input
         low=low[used].tolist(),
         high=high[used].tolist(),
         pixel_size=inputs.pixel_size or (float(np.median(known)) if known else None),
+        flips_only=inputs.preparation == "coreseg",
         cell=inputs.cell or 4,
         tile=max(inputs.tile or 1024, 256),
     )

@@ -13,6 +13,7 @@ from newfound.core.scene import Scene
 from newfound.rasters.descriptors import PATCH, box, describe
 
 MULTIPLE = 32  # sizes are padded to this, the coarsest stride of any backbone
+_EDGE = 0.04  # a difference of colour, in roots of the full range
 _OFFSETS = [(down, across) for down in range(-2, 3) for across in range(-2, 3) if down**2 + across**2 <= 5]
 
 
@@ -45,14 +46,13 @@ def as_rgb(bands: Tensor) -> np.ndarray:
 
 
 class RasterScene(Scene):
+    spare: "RasterScene | None" = None  # further crops, for a detector that compares against some
+
     def __init__(self, image: Tensor, valid: Tensor, targets: Tensor | None, cell: int) -> None:
         """The image is (crops, bands, rows, columns), from about 0 to 1, and zero on nodata."""
         if any(margin := (0, -image.shape[3] % MULTIPLE, 0, -image.shape[2] % MULTIPLE)):
             # Repeating the edge keeps the network from seeing a border that the ground does not have.
-            image, seen = (
-                pad(image, margin, "replicate"),
-                pad(valid[:, None].byte(), margin, "replicate")[:, 0] > 0,
-            )
+            image, seen = (pad(image, margin, "replicate"), pad(valid[:, None].byte(), margin, "replicate")[:, 0] > 0)
             valid = pad(valid, margin)
             targets = None if targets is None else pad(targets, margin, value=UNLABELLED)
         else:
@@ -101,9 +101,7 @@ class RasterScene(Scene):
     def neighbours(self) -> np.ndarray:
         own = np.arange(len(self), dtype=np.int32).reshape(-1, *self.shape)
         usable = np.pad(
-            np.where(self.valid.cpu().numpy().reshape(own.shape), own, -1),
-            ((0, 0), (2, 2), (2, 2)),
-            constant_values=-1,
+            np.where(self.valid.cpu().numpy().reshape(own.shape), own, -1), ((0, 0), (2, 2), (2, 2)), constant_values=-1
         )
         rows, columns = self.shape
         found = np.stack([usable[:, 2 + i : 2 + i + rows, 2 + j : 2 + j + columns] for i, j in _OFFSETS], axis=-1)
@@ -115,3 +113,18 @@ class RasterScene(Scene):
         for _ in range(rounds):
             both = box(both, 3)
         return flat(both[:, :-1] / both[:, -1:].clamp_min(1e-12))
+
+    def pool(self, values: Tensor, rounds: int) -> Tensor:
+        """Values diffuse between adjacent cells, and hardly at all across a change of colour."""
+        colours, valid = resized(self.image, self.shape).clamp_min(0).sqrt(), self.valid.view(-1, *self.shape)
+        maps, ways = values.view(-1, *self.shape).clone(), []
+        for axis, size in zip((1, 2), self.shape, strict=True):
+            alike = (-colours.diff(dim=axis + 1).square().mean(1) / _EDGE**2).exp()
+            both = valid.narrow(axis, 0, size - 1) & valid.narrow(axis, 1, size - 1)
+            ways.append((maps.narrow(axis, 0, size - 1), maps.narrow(axis, 1, size - 1), (0.32 * alike + 0.013) * both))
+        for _ in range(rounds):
+            for before, after, conduction in ways:
+                flow = (after - before).mul_(conduction)
+                before += flow
+                after -= flow
+        return maps.view(-1, 1)

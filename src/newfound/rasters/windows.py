@@ -143,12 +143,7 @@ def _block(view: View, band: np.ndarray | None, top: int, rows: np.ndarray, colu
 
 @kernel
 def _interpolate(
-    band: np.ndarray,
-    rows: np.ndarray,
-    columns: np.ndarray,
-    valid: np.ndarray,
-    closest: np.ndarray,
-    score: np.ndarray,
+    band: np.ndarray, rows: np.ndarray, columns: np.ndarray, valid: np.ndarray, closest: np.ndarray, score: np.ndarray
 ) -> None:
     cells, depth = band.shape[1:]
     line = np.zeros((cells + 1, depth), np.float32)

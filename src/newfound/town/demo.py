@@ -11,10 +11,7 @@ from newfound.model.calibration import DEFAULT_FALSE_ALARMS
 from newfound.town.datasets import NEW_CLASS, write_datasets
 
 _STEPS = 200
-_FROM_SCRATCH = {
-    "weights": "none",
-    "training": {"crop": 128, "learning_rate": 0.01},
-}  # so nothing is downloaded
+_FROM_SCRATCH = {"weights": "none", "training": {"crop": 128, "learning_rate": 0.01}}  # so nothing is downloaded
 
 
 def run_demo(out: Path, steps: int | None, device: str | None) -> Path:

@@ -6,6 +6,7 @@ import laspy
 import numpy as np
 import pyproj
 import rasterio
+from scipy import ndimage
 
 from newfound.town.plan import BUILDING, GROUND, PIXEL, ROAD, TANK, TREE, Town
 
@@ -14,13 +15,19 @@ _DENSITY = 14  # pulses per square metre
 
 
 def write_lidar(town: Town, path: Path, corner: tuple[float, float], seed: int = 0) -> None:
-    """A pulse that meets a tree echoes from within its crown, and often from the ground too. Roads are ground."""
+    """A pulse that meets a tree echoes from within its crown, and often from the ground too. Roads count as ground."""
     rng = np.random.default_rng(seed)
     size = len(town.label) * PIXEL
     xy = rng.uniform(0, size, (int(size**2 * _DENSITY), 2))
+    walls = np.argwhere(
+        np.isin(town.label, (BUILDING, TANK)) & (town.height - ndimage.minimum_filter(town.height, 3) > 2)
+    )
+    walls = walls.repeat((town.height[tuple(walls.T)] / 4).astype(int) + 1, axis=0)
+    xy = np.concatenate([(walls[:, ::-1] + rng.uniform(0.1, 0.9, walls.shape)) * PIXEL, xy])
     cell = tuple((xy[:, ::-1] / PIXEL).astype(int).T)
     label, height = town.label[cell], town.height[cell]
     height = height * np.where(label == TREE, 1 - rng.beta(1, 5, len(xy)) * 0.7, 1)
+    height[: len(walls)] *= rng.uniform(0.05, 1, len(walls))
     through = (label == TREE) & (rng.random(len(xy)) < 0.6)
     second = np.count_nonzero(through)
 
@@ -51,11 +58,7 @@ def write_orthophoto(town: Town, stem: Path, corner: tuple[float, float], seed: 
     rgb = (town.colour * light[..., None] + rng.normal(0, 3, town.colour.shape)).clip(0, 255).astype(np.uint8)
     side = len(town.label)
     grid = rasterio.Affine(PIXEL, 0, corner[0], 0, -PIXEL, corner[1] + side * PIXEL)
-    layers = {
-        "rgb": np.moveaxis(rgb, 2, 0),
-        "height": town.height[None].astype(np.float32),
-        "labels": town.label[None],
-    }
+    layers = {"rgb": np.moveaxis(rgb, 2, 0), "height": town.height[None].astype(np.float32), "labels": town.label[None]}
     stem.parent.mkdir(parents=True, exist_ok=True)
     for name, bands in layers.items():
         profile = {"count": len(bands), "dtype": bands.dtype, "crs": f"EPSG:{EPSG}", "transform": grid}

@@ -15,7 +15,7 @@ from newfound.core.errors import NewfoundError
 from newfound.core.files import digest
 from newfound.core.kind import Crops
 from newfound.core.scene import Scene
-from newfound.core.settings import Schema
+from newfound.core.settings import Schema, Training
 from newfound.core.source import Source
 from newfound.datasets.dataset import Dataset
 from newfound.learners import LEARNERS
@@ -33,9 +33,13 @@ _FEWEST_STEPS, _MOST_STEPS = 100, 5000
 
 class Options(Schema):
     learner: str
-    steps: PositiveInt | None
-    seed: Annotated[int, Field(ge=0, lt=2**32)]
-    temperature: PositiveFloat
+    steps: PositiveInt | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    temperature: PositiveFloat = 1.0
+    # For the papers' recipes.
+    epochs: PositiveInt | None = None
+    learning_rate: PositiveFloat | None = None
+    as_trained: bool = False  # with training's own optimiser and devices, and with batch norms that adapt
 
 
 @dataclass
@@ -70,12 +74,7 @@ def dataset_lesson(model: Model, dataset: Dataset, add: Sequence[str]) -> Lesson
     sources = dataset.split("train", "val")
     validation = dataset.splits.get("val", ()) if "train" in dataset.splits else ()
     return Lesson(
-        dataset.name,
-        tuple(numbered),
-        Labelling(dataset.classes, targets),
-        sources,
-        validation,
-        dataset.exhaustive,
+        dataset.name, tuple(numbered), Labelling(dataset.classes, targets), sources, validation, dataset.exhaustive
     )
 
 
@@ -111,8 +110,9 @@ def learn_lesson(model: Model, lesson: Lesson, options: Options, work: Path) -> 
 
 
 def _train(model: Model, lesson: Lesson, options: Options, crops: Crops, taught: list[int], work: Path) -> Network:
-    settings, old = model.card.settings, len(model.classes)
-    size = settings.training.batch or model.kind.default_batch
+    training, old = model.card.settings.training, len(model.classes)
+    if not options.as_trained:
+        training = Training(batch=training.batch, crop=training.crop, weight_decay=0)
     torch.manual_seed(options.seed)
     student = _widened(model, len(lesson.classes))
     learner = LEARNERS[options.learner](
@@ -141,23 +141,30 @@ def _train(model: Model, lesson: Lesson, options: Options, crops: Crops, taught:
         return total
 
     elsewhere = [UNLABELLED] * len(taught) if UNLABELLED in crops.counts else []
-    steps = options.steps or min(
-        max(round(_STEP_SHARE * (settings.steps or 0)), min(_FEWEST_STEPS, settings.steps or 1)), _MOST_STEPS
-    )
     phase = Phase(
         "Learning",
-        steps,
-        _RATE_SHARE * (settings.training.learning_rate or student.backbone.learning_rate),
-        balanced(crops, size, settings.training.crop, [*taught, *elsewhere]),
+        options.steps or _steps(model, lesson, options.epochs),
+        options.learning_rate or _RATE_SHARE * student.backbone.learning_rate,
+        training,
+        balanced(crops, training.crops_per_device(model.kind.default_batch), training.crop, [*taught, *elsewhere]),
         loss,
         [learner.trained(student.backbone), *([detector] if detector.tuning_share else [])],
         options.seed,
-        keep_statistics=True,
+        keep_statistics=not options.as_trained,
     )
     key = digest(model.checksum, [source.fingerprint() for source in lesson.sources], lesson.labelling, options)
-    training = settings.training.model_copy(update={"weight_decay": 0.0, "devices": 1, "nodes": 1})
-    run_phase(student, phase, training, model.device, work / key)
+    run_phase(student, phase, model.device, work / key)
     return student
+
+
+def _steps(model: Model, lesson: Lesson, epochs: int | None) -> int:
+    settings = model.card.settings
+    if epochs:
+        return epochs * model.kind.steps_per_epoch(
+            len(lesson.sources), settings.training.batch or model.kind.default_batch
+        )
+    trained = settings.steps or 1
+    return min(max(round(_STEP_SHARE * trained), min(_FEWEST_STEPS, trained)), _MOST_STEPS)
 
 
 def _widened(model: Model, added: int) -> Network:

@@ -1,7 +1,6 @@
 """One phase of training on Lightning: seeded, checkpointed, and resumed where it stopped."""
 
 import logging
-import math
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -25,9 +24,9 @@ from newfound.core.files import atomic
 from newfound.core.scene import Scene
 from newfound.core.settings import Training
 from newfound.model.network import Network
+from newfound.training.optimisers import optimiser, scheduler
 
 CHECKPOINT_INTERVAL = timedelta(seconds=20)
-_WARM_UP = 0.05
 
 
 @dataclass
@@ -35,6 +34,7 @@ class Phase:
     title: str
     steps: int
     learning_rate: float
+    training: Training
     batch: Callable[[np.random.Generator], Scene]
     loss: Callable[[Scene], Tensor]
     trained: list[torch.nn.Module]  # the rest of the network stays as it is
@@ -42,7 +42,7 @@ class Phase:
     keep_statistics: bool = False  # of batch norms
 
 
-def run_phase(network: Network, phase: Phase, training: Training, device: torch.device, stem: Path) -> float:
+def run_phase(network: Network, phase: Phase, device: torch.device, stem: Path) -> float:
     """Train, or load the weights that an earlier run left at `stem`. Returns the seconds that this spared."""
     done, checkpoint = Path(f"{stem}.safetensors"), Path(f"{stem}.ckpt")
     trained = torch.nn.ModuleList(phase.trained)
@@ -55,6 +55,7 @@ def run_phase(network: Network, phase: Phase, training: Training, device: torch.
         say(f"{phase.title}: resuming from its last checkpoint.")
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    training = phase.training
     several = training.devices * training.nodes > 1
     with warnings.catch_warnings(), progress(phase.title, phase.steps) as advance:
         warnings.filterwarnings("ignore", module="lightning")
@@ -74,7 +75,7 @@ def run_phase(network: Network, phase: Phase, training: Training, device: torch.
             enable_progress_bar=False,
             enable_model_summary=False,
         )
-        module = _Module(network, phase, training, advance)
+        module = _Module(network, phase, advance)
         trainer.fit(module, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
     if trainer.global_step < phase.steps:
         raise KeyboardInterrupt
@@ -97,9 +98,9 @@ class _AtomicCheckpoints(TorchCheckpointIO):
 
 
 class _Module(lightning.LightningModule):
-    def __init__(self, network: Network, phase: Phase, training: Training, advance: Callable[[float], None]) -> None:
+    def __init__(self, network: Network, phase: Phase, advance: Callable[[float], None]) -> None:
         super().__init__()
-        self.network, self.phase, self.options, self.advance = network, phase, training, advance
+        self.network, self.phase, self.advance = network, phase, advance
         network.eval().requires_grad_(False)
         for module in phase.trained:
             module.requires_grad_().train()
@@ -126,19 +127,7 @@ class _Module(lightning.LightningModule):
         return self.phase.loss(batch)
 
     def configure_optimizers(self) -> Any:
-        groups: dict[tuple[float, float], list[Tensor]] = {}
-        for name, weight in self.network.named_parameters():
-            if weight.requires_grad:
-                factor = self.network.backbone.rate_factor(name.removeprefix("backbone."))
-                groups.setdefault((factor, self.options.weight_decay * (weight.ndim > 1)), []).append(weight)
-        rate, steps = self.phase.learning_rate, self.phase.steps
-        optimiser = torch.optim.AdamW(
-            [{"params": own, "lr": rate * factor, "weight_decay": decay} for (factor, decay), own in groups.items()],
-            betas=(0.9, 0.99),
-            fused=True,
-        )
-
-        def share(step: int) -> float:
-            return min(1, (step + 1) / (_WARM_UP * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
-
-        return [optimiser], [{"scheduler": torch.optim.lr_scheduler.LambdaLR(optimiser, share), "interval": "step"}]
+        own = optimiser(self.network, self.phase.training, self.phase.learning_rate)
+        return [own], [
+            {"scheduler": scheduler(own, self.phase.training.schedule, self.phase.steps), "interval": "step"}
+        ]

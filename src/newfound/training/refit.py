@@ -10,14 +10,13 @@ from newfound.core.classes import OTHER, UNLABELLED
 from newfound.core.compute import in_threads
 from newfound.core.kind import Crops
 from newfound.core.samples import Memory, Samples
-from newfound.model.calibration import Known, class_weights
+from newfound.model.calibration import SCORE_BINS, Known, class_weights
 from newfound.model.model import Model
 from newfound.model.network import Network
 from newfound.training.sampling import SAMPLES, balanced, collect
 
 _COMPARED_CROPS = 48
 _COMPARED_PER_CROP = 6000
-_OLD_SCORE_BINS = np.array([*np.arange(0, 1, 0.2), *np.arange(1, 2.5, 0.1), 2.5, 3])
 
 
 def carry_memory(old: Model, student: Network, crops: Crops, checks: Crops, taught: list[int], seed: int) -> Memory:
@@ -79,26 +78,24 @@ class Comparison:
     def known(self) -> Known:
         """The new data holds the old classes too, unlabelled and mixed with what is still unknown.
 
-        The old calibration says how known elements' old scores are distributed, tail included. Weighting the
-        unlabelled elements to that distribution makes them stand in for the old validation data.
+        The old calibration says how each old class's scores were distributed, tail included. Weighting the
+        unlabelled elements to those distributions makes them stand in for the old validation data.
         """
         earlier, known = self.old.card.calibration, len(self.old.classes)
         assert earlier is not None
-        standing = (self.labels < known) & (self.after < known)
-        bins = np.searchsorted(_OLD_SCORE_BINS, earlier(self.old_raw, self.before)[standing], side="right") - 1
-        due = -np.diff(10.0**-_OLD_SCORE_BINS, append=0)
-        found = np.bincount(bins, minlength=len(due))
-        for place in range(len(due) - 1, 0, -1):  # an empty bin's share goes to the one below
-            due[place - 1] += due[place] * (found[place] == 0)
-
         added = np.bincount(self.after, minlength=len(self.new.classes))[known:] / len(self.after)
         added = added.clip(0.01, 0.5 / max(len(added), 1))
         shares = np.concatenate([np.array(earlier.shares) * (1 - added.sum()), added])
-        importance = class_weights(shares)
+        bins = np.digitize(earlier(self.old_raw, self.before), SCORE_BINS) - 1
         weights = np.zeros(len(self.labels))
-        weights[standing] = due[bins] / found[bins] * importance[:known].sum()
-        for label in range(known, len(shares)):
-            weights[self.labels == label] = importance[label] / max((self.labels == label).sum(), 1)
+        for label, importance in enumerate(class_weights(shares)):
+            own = self.labels == label if label >= known else (self.labels < known) & (self.after == label)
+            weights[own] = importance / max(own.sum(), 1)
+            if label < known:
+                due, found = np.array(earlier.profiles[label]), np.bincount(bins[own], minlength=len(SCORE_BINS) - 1)
+                for place in range(len(due) - 1, 0, -1):  # an empty bin's share goes to the one below
+                    due[place - 1] += due[place] * (found[place] == 0)
+                weights[own] = importance * due[bins[own]] / found[bins[own]]
         labels = np.where(self.labels >= known, self.labels, self.after)
         return Known(*(column[weights > 0] for column in (self.new_raw, labels, self.after, weights)), shares)
 

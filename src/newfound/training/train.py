@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,7 +20,7 @@ from newfound.core.kind import KINDS, Crops, Kind
 from newfound.core.losses import one_hot, segmentation_loss
 from newfound.core.samples import Memory
 from newfound.core.scene import Scene
-from newfound.core.settings import Settings
+from newfound.core.settings import Settings, Training
 from newfound.core.source import Source
 from newfound.datasets.dataset import Dataset
 from newfound.model.file import Card, lineage_step
@@ -70,70 +71,90 @@ class Course:
         self.val_crops: Crops = stack.enter_context(closing(prepare(self.validation, self.labelling)))
         if not any(target >= 0 for target in self.val_crops.counts):
             raise NewfoundError(f"{dataset.name}: its validation data has no labels of the trained classes; add some")
-        self.key = digest([s.fingerprint() for s in sources], labelling(self.classes), self.kind.recipe.model_dump())
+        self.key = digest([s.fingerprint() for s in sources], labelling(self.classes), self.kind.recipe)
         self._preparation = time.monotonic() - start
+        self._memories: dict[str, tuple[Memory, float]] = {}  # of each backbone, with the seconds it took
         self.seconds = 0.0  # what the last model would have taken with nothing prepared or trained before
 
     def _resolved(self, settings: Settings) -> Settings:
         return settings.model_copy(update={"backbone": settings.backbone or self.kind.default_backbone})
 
-    def teach(self, settings: Settings, device_name: str | None) -> Model:
-        device, start = find_device(device_name), time.monotonic()
+    def _steps(self, settings: Settings) -> int:
+        training = settings.training
+        if training.epochs and not settings.steps:
+            return training.epochs * self.kind.steps_per_epoch(
+                len(self.dataset.split("train")), training.batch or self.kind.default_batch
+            )
         grown = round(self.kind.steps_per_root_crop * self.crops.area**0.5 / self.crops.size, -1)
-        steps = settings.steps or int(min(max(grown, _FEWEST_STEPS), _MOST_STEPS))
+        return settings.steps or int(min(max(grown, _FEWEST_STEPS), _MOST_STEPS))
+
+    def _phases(self, network: Network, settings: Settings, steps: int) -> Iterator[tuple[Phase, str]]:
+        """The closed-set phase, then any of the detector's own, each with a name for all that it depends on."""
+        training, detector, batch = settings.training, network.detector, self.kind.default_batch
+        rate = training.learning_rate or network.backbone.learning_rate
+        shared = [network.backbone, *([network.other] if network.other else [])]
+        weights = torch.tensor(
+            [training.class_weights.get(item.name, 1.0) for item in self.classes] + [1.0] * bool(network.other)
+        )
+        loss = partial(closed_set_loss, network, weights[:, None], training.loss == "iou")
+        draw = balanced(self.crops, training.crops_per_device(batch), training.crop)
+        name = digest(self.key, settings.model_dump(exclude={"detector", "detector_options"}, exclude_defaults=True))
+        yield Phase("Training", steps, rate, training, draw, loss, shared, settings.seed), name
+        if not detector.tuning_share:
+            return
+        options = detector.options
+        own = training.model_copy(update=options.model_dump(include=set(Training.model_fields), exclude_none=True))
+        share = options.epochs / training.epochs if options.epochs and training.epochs else detector.tuning_share
+
+        def tuning_batch(rng: np.random.Generator) -> Scene:
+            return detector.batch(
+                lambda count: balanced(self.crops, count, own.crop, rescale=detector.rescales_objects)(rng),
+                own.crops_per_device(batch),
+            )
+
+        phase = Phase(
+            f"Training {settings.detector}",
+            options.steps or max(1, round(steps * share)),
+            options.learning_rate or rate / 3,
+            own,
+            tuning_batch,
+            lambda scene: detector.loss(scene, network(scene)),
+            [detector, *(shared if detector.tunes_backbone else [])],
+            settings.seed + 1,
+        )
+        yield phase, digest(self.key, settings)
+
+    def _memory(self, ready: Network, seed: int) -> Memory:
+        known, count = range(len(self.classes)), self.kind.default_batch
+        return Memory(
+            collect(ready, balanced(self.crops, count), known, SAMPLES, seed),
+            collect(ready, balanced(self.val_crops, count // 2 + 1, augment=False), known, SAMPLES // 4, seed),
+            collect(ready, self.crops.outliers, [OTHER], 2 * SAMPLES, seed),
+        )
+
+    def teach(self, settings: Settings, device_name: str | None) -> Model:
+        device, start, steps = find_device(device_name), time.monotonic(), self._steps(settings)
         settings = self._resolved(settings).model_copy(update={"steps": steps})
-        training, size = settings.training, settings.training.batch or self.kind.default_batch
         taught_other = OTHER in self.crops.counts
         say(f"Training {settings.backbone} for {steps} steps on {device}; detector: {settings.detector}")
         torch.manual_seed(settings.seed)
         network = Network(self.kind, settings, len(self.classes), taught_other, fresh=True)
+        spared, backbone = 0.0, ""
+        for phase, name in self._phases(network, settings, steps):
+            spared += run_phase(network, phase, device, self.work / name)
+            backbone = name if network.backbone in phase.trained else backbone
 
-        rate = training.learning_rate or network.backbone.learning_rate
-        shared = [network.backbone, *([network.other] if network.other else [])]
-        phase = Phase(
-            "Training",
-            steps,
-            rate,
-            balanced(self.crops, size, training.crop),
-            partial(closed_set_loss, network),
-            shared,
-            settings.seed,
-        )
-        key = digest(self.key, settings.model_dump(exclude={"detector", "detector_options"}))
-        spared = run_phase(network, phase, training, device, self.work / key)
-
-        detector = network.detector
-        if detector.tuning_share:
-            phase = Phase(
-                f"Training {settings.detector}",
-                detector.options.steps or max(1, round(steps * detector.tuning_share)),
-                detector.options.learning_rate or rate / 3,
-                balanced(
-                    self.crops,
-                    detector.options.batch or size,
-                    detector.options.crop or training.crop,
-                    rescale=detector.rescales_objects,
-                ),
-                lambda scene: detector.loss(scene, network(scene)),
-                [detector, *(shared if detector.tunes_backbone else [])],
-                settings.seed + 1,
+        if backbone in self._memories:
+            spared += self._memories[backbone][1]
+        else:
+            began = time.monotonic()
+            self._memories[backbone] = (
+                self._memory(network.for_prediction(device), settings.seed),
+                time.monotonic() - began,
             )
-            spared += run_phase(network, phase, training, device, self.work / digest(self.key, settings.model_dump()))
-
+        memory = self._memories[backbone][0]
         torch.manual_seed(settings.seed)
-        ready, known = network.for_prediction(device), range(len(self.classes))
-        memory = Memory(
-            collect(ready, balanced(self.crops, size), known, SAMPLES, settings.seed),
-            collect(
-                ready,
-                balanced(self.val_crops, size // 2 + 1, augment=False),
-                known,
-                SAMPLES // 4,
-                settings.seed,
-            ),
-            collect(ready, self.crops.outliers, [OTHER], 2 * SAMPLES, settings.seed),
-        )
-        detector.fit(memory)
+        network.detector.fit(memory)
         step = lineage_step("train", self.dataset.name, self.classes, settings.detector)
         if settings.weights != "none":  # a local file's path is nobody else's business
             settings = settings.model_copy(update={"weights": "pretrained"})
@@ -157,21 +178,17 @@ def open_course(dataset: Dataset, settings: Settings, work: Path) -> Iterator[Co
         yield Course(dataset, settings, work, stack)
 
 
-def closed_set_loss(network: Network, scene: Scene) -> Tensor:
+def closed_set_loss(network: Network, weights: Tensor, with_iou: bool, scene: Scene) -> Tensor:
     output = network.backbone(scene)
     logits, labels = output.logits, scene.labels
     if network.other:
         labels = labels.where(labels != OTHER, logits.shape[1])
         logits = torch.cat([logits, network.other(output.hidden)], 1)
-    return segmentation_loss(logits, one_hot(labels, logits.shape[1]))
+    return segmentation_loss(logits, one_hot(labels, logits.shape[1]) * weights.to(logits.device), with_iou)
 
 
 def _with_labels(
-    kind: type[Kind],
-    sources: Sequence[Source],
-    labelling: Labelling,
-    classes: Sequence[Class],
-    dataset: Dataset,
+    kind: type[Kind], sources: Sequence[Source], labelling: Labelling, classes: Sequence[Class], dataset: Dataset
 ) -> tuple[Class, ...]:
     """The classes that have training labels. Reading stops once every one has been seen."""
     seen: set[int] = set()

@@ -1,6 +1,6 @@
 """Point formats, by suffix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from newfound.core.errors import NewfoundError, reading
@@ -23,6 +23,9 @@ FORMATS: Table[Callable[[Path], Cloud]] = Table(
         ".npz": "arrays:read_numpy",
     },
 )
+LAYOUTS: Table[Callable[[Sequence[Path]], Cloud]] = Table(
+    "data set", __name__, {"s3dis": "indoor:read_s3dis", "scannet": "indoor:read_scannet"}
+)
 EXTRAS = {"pye57": "e57", "pypcd4": "pcd"}
 
 
@@ -30,6 +33,9 @@ def open_cloud(source: Source) -> Cloud:
     if source.arrays is not None:
         return from_arrays(source.name, source.arrays)
     path = source.files[0]
+    if source.layout:
+        with reading(path.parent, f"a scene of {source.layout}"):
+            return LAYOUTS[source.layout](source.files)
     try:
         reader = FORMATS[path.suffix.lower()]
     except ModuleNotFoundError as error:

@@ -11,7 +11,8 @@ from newfound.core.errors import NewfoundError
 CHUNK = 500_000
 MAX_POINTS = 2_000_000_000
 MAX_UNSTREAMED_POINTS = 500_000_000
-CHANNELS = ("returns", "intensity", "colour")
+CHANNELS = ("returns", "intensity", "colour")  # that are used if the data has them
+ALL_CHANNELS = ("returns", "intensity", "normals", "colour")
 
 _SPELLINGS = {
     "x": ("x", "easting", "east", "cartesianx"),
@@ -60,6 +61,7 @@ def channel_fields(channel: str) -> tuple[str, ...]:
     return {
         "returns": ("return_number", "number_of_returns"),
         "intensity": ("intensity",),
+        "normals": ("nx", "ny", "nz"),
         "colour": ("red", "green", "blue"),
     }[channel]
 

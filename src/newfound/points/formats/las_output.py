@@ -14,11 +14,7 @@ from laspy.vlrs.vlrlist import VLRList
 from newfound.core.kind import Block, Style
 
 OURS = np.dtype([("PredictedClassification", "u1"), ("ClosestKnownClass", "u1"), ("UnknownScore", "<f4")])
-_DESCRIPTIONS = (
-    b"Class code; 254 is unknown",
-    b"Code of the nearest known class",
-    b"-log10 of false-alarm rate",
-)
+_DESCRIPTIONS = (b"Class code; 254 is unknown", b"Code of the nearest known class", b"-log10 of false-alarm rate")
 _LAS_TYPES = (1, 1, 9)
 _WIDER_FORMAT = {0: 6, 1: 6, 2: 7, 3: 7, 4: 9, 5: 10}  # whose classification holds codes above 31
 _SCAN_ANGLE_STEP = 0.006
@@ -64,10 +60,7 @@ def _disk_errors() -> Iterator[None]:
 
 def _is_kept(record: laspy.VLR) -> bool:
     """COPC's index and LAZ's settings describe the old layout, and the extra bytes are described anew."""
-    return record.user_id not in ("copc", "laszip encoded") and (record.user_id, record.record_id) != (
-        "LASF_Spec",
-        4,
-    )
+    return record.user_id not in ("copc", "laszip encoded") and (record.user_id, record.record_id) != ("LASF_Spec", 4)
 
 
 def _extra_bytes(header: laspy.LasHeader) -> tuple[list[bytes], list[int]]:
