@@ -27,7 +27,11 @@ def pairs(found, folder):
 
 
 def test_classes_take_codes_colours_texts_and_lists(tmp_path):
-    found = dataset(tmp_path, '\ufeff[classes]\na = "#aabbcc"\nb = [1, 40, 300]\nc = ["Forest", "wood"]\n')
+    found = dataset(
+        tmp_path,
+        '\ufeff[classes]\na = "#aabbcc"\nb = ["1", 40, 300]\nc = ["Forest", "wood"]\n[[test]]\nfiles = "a.laz"',
+        "a.laz",
+    )
     assert [(c.code, c.codes, c.colours, c.texts) for c in found.classes] == [
         (2, (), ("#AABBCC",), ()),
         (1, (1, 40, 300), (), ()),
@@ -83,6 +87,7 @@ def test_files_pair_by_georeference_and_never_by_order(tmp_path):
         ('[classes]\na = "#12"', "#RRGGBB"),
         ("[classes]\na = 2\nexhaustive = true", "move it to the top"),
         ("[classes\n", "line 1"),
+        ("", "lists no files"),
     ],
 )
 def test_a_mistake_in_the_dataset_file_is_named(tmp_path, text, cause):
@@ -98,7 +103,7 @@ def test_a_folder_of_las_files_is_a_dataset_with_asprs_names(lidar, tmp_path):
 def test_inputs_keep_their_relative_folders_and_outputs_are_not_inputs(tmp_path):
     dataset(
         tmp_path,
-        "",
+        '[[test]]\nfiles = "in"',
         "in/é 1/a.laz",
         "in/2/a.LAZ",
         "in/README.txt",

@@ -42,6 +42,7 @@ def read(path, *names):
         ("a.xyz", "# x y z intensity\n" + BODY.replace(",", "   ")),
         ("a.xyz", BODY.replace(",", " ").replace(".", ",")),
         ("a.xyz", BODY),
+        ("a.csv", CLEAN.replace("intensity", "intensity\nm,m,m,-")),
         ("a.pts", "2\n" + BODY.replace(",", " ").replace("81\n", "81\n1\n")),
     ],
 )

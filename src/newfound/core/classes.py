@@ -87,6 +87,8 @@ class Class(BaseModel, frozen=True):
 def parse_classes(table: Mapping[str, Any]) -> tuple[Class, ...]:
     """Read `[classes]`: each name has a code, a colour, an attribute's value, or a list of them."""
     values = {name: list(value) if isinstance(value, list | tuple) else [value] for name, value in table.items()}
+    for items in values.values():  # a code in quotes is still a code
+        items[:] = [int(item) if isinstance(item, str) and item.strip().isdecimal() else item for item in items]
     owners: dict[Any, str] = {}
     for name, items in values.items():
         for item in items:

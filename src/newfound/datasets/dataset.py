@@ -130,6 +130,8 @@ def _from_file(path: Path) -> Dataset:
             raise NewfoundError("two classes have the same name but for case or spaces; rename one")
         classes = parse_classes(parsed.classes)
         splits = {split: _sources(entries, path.parent) for split in SPLITS if (entries := getattr(parsed, split))}
+        if not splits:
+            raise NewfoundError("lists no files; add a [[train]], [[test]] or [[predict]] entry with `files`")
         _check_apart(splits)
     except NewfoundError as error:
         raise NewfoundError(f"{path}: {error}") from error

@@ -77,7 +77,7 @@ def grid_cells(
     if learners == ["all"]:
         learners = [CLOSED_SET, RETRAINED, *LEARNERS.entries]
     for scenario, protocol, seed, detector, learner in product(
-        hide, protocols, range(seeds), detectors, learners or [None]
+        hide, protocols, range(seeds), detectors, learners or [""]
     ):
         yield make_cell(
             dataset, base.model_copy(update={"seed": base.seed + seed}), scenario, protocol, detector, learner

@@ -45,7 +45,7 @@ class TopView:
         shown = np.full((rows, columns), -1)
         shown[y, x] = inside
         gaps, (near_y, near_x) = distance_transform_edt(shown < 0, return_indices=True)
-        spacing = np.sqrt(shown.size / max(np.count_nonzero(shown >= 0), 1))
+        spacing = np.mean(shown >= 0).clip(1e-9) ** -0.5
         self.shown = np.where(gaps <= 1.5 * spacing, shown[near_y, near_x], -1)
 
     def paint(self, colours: np.ndarray) -> np.ndarray:

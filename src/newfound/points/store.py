@@ -99,8 +99,6 @@ class Store:
             values = chunk.channel(name)
             if name == "returns":
                 values = np.stack([values[1] > 1, values[0] < values[1]])
-            elif values.dtype.kind == "f":
-                values = np.nan_to_num(values, posinf=0, neginf=0)
             if name == "colour":
                 self.brightest = max(self.brightest, float(values.max(initial=0)))
             table[:, columns] = values.T

@@ -49,7 +49,10 @@ class Labels:
                 more = reader(window, shape)
                 targets = np.where(vacant & (more != UNLABELLED), more, targets)
         rows, columns = np.ix_(
-            *(np.linspace(*span, size, endpoint=False) for span, size in zip(window.toranges(), shape, strict=True))
+            *(
+                np.linspace(low, high, size, endpoint=False)
+                for (low, high), size in zip(window.toranges(), shape, strict=True)
+            )
         )
         if boxes := self.source.labelled_inside or self.source.labelled_outside:
             x, y = self.raster.transform @ (columns + 0.5, rows + 0.5)

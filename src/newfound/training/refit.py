@@ -97,7 +97,8 @@ class Comparison:
                     due[place - 1] += due[place] * (found[place] == 0)
                 weights[own] = importance * due[bins[own]] / found[bins[own]]
         labels = np.where(self.labels >= known, self.labels, self.after)
-        return Known(*(column[weights > 0] for column in (self.new_raw, labels, self.after, weights)), shares)
+        kept = weights > 0
+        return Known(self.new_raw[kept], labels[kept], self.after[kept], weights[kept], shares)
 
     def figures(self) -> dict[str, Any]:
         """IoU counts unlabelled elements as negatives, so it is too low where the labels are partial."""

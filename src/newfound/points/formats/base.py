@@ -53,8 +53,9 @@ class Chunk:
         return np.stack([self[axis] for axis in "xyz"], dtype=np.float64)
 
     def channel(self, name: str) -> np.ndarray:
-        """(columns, N), as stored."""
-        return np.stack([self[field] for field in channel_fields(name)])
+        """(columns, N), as stored, and zero where a value is missing."""
+        values = np.stack([self[field] for field in channel_fields(name)])
+        return np.nan_to_num(values, posinf=0, neginf=0) if values.dtype.kind == "f" else values
 
 
 def channel_fields(channel: str) -> tuple[str, ...]:

@@ -41,6 +41,8 @@ def read_text(path: Path) -> Columns:
         if sum(map(bool, above)) == sum(map(bool, rows[first])) and any(map(field_name, above)):
             raise NewfoundError(f"{path}: its header ({', '.join(above)}) lacks x, y or z; {_EXPLICIT}")
     start = first if header is None else header + 1
+    while start < first and not any(map(_NUMBER.search, rows[start])):  # a row of units
+        start += 1
     width = max(len(row) for row in rows[start if header is None else header :])
     comma = separator != "," and any("," in cell and _NUMBER.fullmatch(cell) for row in rows[first:] for cell in row)
     frame = pandas.read_csv(
