@@ -11,6 +11,7 @@ SCENARIO names the hidden class, or the group of them, that the benchmark was ru
 """
 
 import argparse
+import sys
 import tempfile
 from collections import Counter
 from dataclasses import replace
@@ -157,6 +158,7 @@ class Trial:
                         label, count = votes.most_common(1)[0]
                         answers.append(self.names[label] if label >= 0 and count > votes.total() / 2 else DISMISSED)
                         decide(db, ids, "label", answers[-1])
+                        print(f"Group {group}: {answers[-1]}, {count:,} of {votes.total():,}", file=sys.stderr)
             self.report(f"loop: {dict(Counter(answers))}", newfound.learn(self.model, out)[0])
 
 

@@ -1,6 +1,6 @@
 """Times newfound against its peers on this machine, and prints the ratios.
 
-    python benchmarks/speed.py DATA [--only predict,memory,small,commands,detectors,review]
+    python benchmarks/speed.py DATA [--only predict,memory,small,commands,detectors,papers,review]
 
 DATA holds ign-lidarhd/ and dubai/. Models and large inputs are made once, in --work. Run it on an idle machine.
 """
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import laspy
@@ -23,8 +24,12 @@ from inputs import make_cloud, make_raster
 
 import newfound
 from newfound.detectors import DETECTORS
+from newfound.detectors.pseudo_labels import ball, detect_boundary, grow_region
+from newfound.points.backbones import BACKBONES
+from newfound.points.recipe import PointRecipe
+from newfound.points.scene import PointScene
+from newfound.training import sampling
 
-DETECTOR_SECONDS = 20
 # A child inherits its parent's peak memory, so the command is started by a small process of its own.
 _MEASURED = (
     "import resource, subprocess, sys, time; start = time.perf_counter();"
@@ -140,17 +145,48 @@ class Bench:
             row(f"model.predict, {kind}", f"{millions / timed(lambda m=loaded, a=arrays: m.predict(a), 3):.2f} M/s")
 
     def detectors(self) -> None:
-        """A rate does not depend on the weights, so each detector is trained for one step on the validation split."""
-        for kind, dataset in self.datasets.items():
-            brief = newfound.Dataset(dataset.name, dataset.classes, {"train": dataset.split("val")[:2]})
+        """A rate does not depend on the weights, so each detector is trained for one step on a little data."""
+        sampling._SAMPLED_BATCHES = 2
+        for kind, classes in (
+            ("points", {"a": 2, "b": 3, "c": 4, "d": 5}),
+            ("rasters", {"a": 0, "b": 1, "c": 2, "d": 3}),
+        ):
             arrays, millions = self.arrays(kind)
+            scene = {
+                name: values[:100_000] if kind == "points" else values[:320, :320] for name, values in arrays.items()
+            }
+            shape = scene["image"].shape[:2] if kind == "rasters" else 100_000
+            scene["labels"] = np.random.default_rng(0).choice(list(classes.values()), shape)
+            dataset = newfound.Dataset.from_arrays(classes, [scene])
             for name in (name for name in DETECTORS.entries if kind in DETECTORS[name].kinds):
-                config = {"inputs": {"voxel": 0.5, "channels": ["returns", "intensity"]}} if kind == "points" else None
-                model = newfound.train(brief, hide="building", detector=name, steps=1, config=config)
-                times = [timed(lambda m=model, a=arrays: m.predict(a))]
-                while len(times) < 3 and sum(times) + times[-1] < DETECTOR_SECONDS:
-                    times.append(timed(lambda m=model, a=arrays: m.predict(a)))
-                row(f"{name}, {kind}", f"{millions / min(times):.2f} M/s")
+                model = newfound.train(dataset, detector=name, steps=1, config={"inputs": {"voxel": 0.5}})
+                seconds = timed(lambda m=model, a=arrays: m.predict(a))
+                row(f"{name}, {kind}", f"{millions / seconds:.2f} M/s")
+
+    def papers(self) -> None:
+        """On one thread, for a generated room of 80,000 voxels."""
+        rng, threads = np.random.default_rng(0), torch.get_num_threads()
+        table = np.zeros((400_000, 8), np.float32)
+        table[:, :3] = rng.random((len(table), 3)) * (150, 125, 75)
+        side = rng.choice(3, len(table), p=(0.24, 0.28, 0.48))
+        table[np.arange(len(table)), side] = np.array([150, 125, 75])[side] * rng.integers(0, 2, len(table))
+        recipe = PointRecipe(voxel=0.04, tile=512, channels=["colour"], density=1, preparation="pt-s3dis")
+        scene = PointScene(table, recipe)
+        torch.set_num_threads(1)
+        for name in ("point-transformer", "stratified-transformer"):
+            backbone = BACKBONES[name]([6], 13, None).eval()
+            with torch.inference_mode():
+                row(f"{name}, {len(scene):,} voxels, float32", f"{timed(lambda b=backbone: b(scene), 3):.2f} s")
+        xyz = scene.positions
+        unsure = np.linalg.norm(xyz - (75, 60, 0), axis=1) < 22
+        confidence, neighbours = (
+            np.where(unsure, rng.uniform(0.2, 0.8, len(xyz)), rng.normal(0.97, 0.01, len(xyz))),
+            ball(xyz, 2.5, 34),
+        )
+        grow = partial(grow_region, xyz, neighbours, confidence, np.argsort(confidence)[:20], 1.5)
+        seconds = timed(lambda: detect_boundary(xyz, neighbours, confidence, grow()), 7)
+        row(f"HUA and GBD, a region of {grow().sum():,}", f"{seconds:.3f} s")
+        torch.set_num_threads(threads)
 
     def review(self) -> None:
         from review_page import time_page
@@ -164,7 +200,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--work", type=Path, default=Path("build/bench"))
-    parser.add_argument("--only", default="predict,memory,small,commands,detectors,review")
+    parser.add_argument("--only", default="predict,memory,small,commands,detectors,papers,review")
     options = parser.parse_args()
     print(f"{os.cpu_count()} cores, PyTorch {torch.__version__}\n\n| Work | Result |\n|---|---|")
     bench = Bench(options.data, options.work)

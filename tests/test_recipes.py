@@ -108,7 +108,7 @@ def test_a_shortened_recipe_prints_our_figures_beside_the_published(folders, tmp
     recipe = BOOK["recipes"][name]
     monkeypatch.setitem(recipe, "hide", recipe["hide"][:1])
     monkeypatch.setitem(BOOK["setups"]["unet"]["options"]["coreseg"], "width", 4)
-    config = {"width": 8, "weights": "none", "training": {"batch": 2, "crop": 64}}
+    config = {"width": 8, "weights": "none", "training": {"batch": 2, "crop": 64, "learning_rate": 0.001}}
     rows = newfound.benchmark(folders[recipe["data"]], tmp_path, recipe=name, steps=2, config=config)
     lines = (tmp_path / "results.md").read_text().splitlines()
     assert len(rows) == len(recipe["rows"]) and all(row["figures"]["count"] for row in rows)

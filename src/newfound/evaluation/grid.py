@@ -80,5 +80,5 @@ def grid_cells(
         hide, protocols, range(seeds), detectors, learners or [""]
     ):
         yield make_cell(
-            dataset, base.model_copy(update={"seed": base.seed + seed}), scenario, protocol, detector, learner
+            dataset, base.model_copy(update={"seed": base.seed + seed}), scenario, protocol, detector, learner or None
         )

@@ -22,6 +22,7 @@ from newfound.learners.base import Learner, Situation
 
 _NEARLY_ALL = 0.8  # a class with this share of it labelled is taken to be labelled completely
 _SURE, _DOUBTFUL = 0.7, 0.15
+_TRUST = 0.6
 _ENERGY_WEIGHT = 0.02
 
 
@@ -96,7 +97,9 @@ class SparseLabels(Learner):
             new = new / new.sum(0).clamp_min(1)
             old = log_softmax(teacher.logits / self.temperature).exp() * (1 - new.sum(0))
             unlabelled = (scene.labels == UNLABELLED) & scene.valid
-            targets = torch.cat([old, new]).where(unlabelled, one_hot(scene.labels, self.classes))
+            # A finding that was assigned to a known class holds some of its surroundings too.
+            trust = torch.where(unlabelled, 0, torch.where((scene.labels >= 0) & (scene.labels < self.old), _TRUST, 1))
+            targets = torch.cat([old, new]).lerp(one_hot(scene.labels, self.classes), trust)
             unchanged = unlabelled * (1 - new.sum(0))
         # The size of the logits is evidence of the unknown, and a softmax target alone would let it drift.
         drift = student.logits[:, : self.old].logsumexp(1) - teacher.logits.logsumexp(1)

@@ -27,7 +27,7 @@ from newfound.training.loop import Phase, run_phase
 from newfound.training.refit import Comparison, carry_memory
 from newfound.training.sampling import SAMPLES, balanced, collect
 
-_STEP_SHARE, _RATE_SHARE = 0.25, 0.6  # of training's
+_STEP_SHARE, _RATE_SHARE = 0.28, 1.2  # of training's
 _FEWEST_STEPS, _MOST_STEPS = 100, 5000
 
 
@@ -39,7 +39,7 @@ class Options(Schema):
     # For the papers' recipes.
     epochs: PositiveInt | None = None
     learning_rate: PositiveFloat | None = None
-    as_trained: bool = False  # with training's own optimiser and devices, and with batch norms that adapt
+    as_trained: bool = False  # with training's own optimiser, schedule and devices
 
 
 @dataclass
@@ -140,17 +140,19 @@ def _train(model: Model, lesson: Lesson, options: Options, crops: Crops, taught:
             )
         return total
 
-    elsewhere = [UNLABELLED] * len(taught) if UNLABELLED in crops.counts else []
+    # Half of the crops are centred on the new classes, and the rest on whatever else there is.
+    new, rest = [label for label in taught if label >= old], [label for label in taught if label < old]
+    rest += [UNLABELLED] * (2 * len(rest) or 1) * (UNLABELLED in crops.counts)
+    centres = new * max(len(rest), 1) + rest * max(len(new), 1)
     phase = Phase(
         "Learning",
         options.steps or _steps(model, lesson, options.epochs),
         options.learning_rate or _RATE_SHARE * student.backbone.learning_rate,
         training,
-        balanced(crops, training.crops_per_device(model.kind.default_batch), training.crop, [*taught, *elsewhere]),
+        balanced(crops, training.crops_per_device(model.kind.default_batch), training.crop, centres),
         loss,
         [learner.trained(student.backbone), *([detector] if detector.tuning_share else [])],
         options.seed,
-        keep_statistics=not options.as_trained,
     )
     key = digest(model.checksum, [source.fingerprint() for source in lesson.sources], lesson.labelling, options)
     run_phase(student, phase, model.device, work / key)

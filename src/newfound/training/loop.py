@@ -39,7 +39,6 @@ class Phase:
     loss: Callable[[Scene], Tensor]
     trained: list[torch.nn.Module]  # the rest of the network stays as it is
     seed: int
-    keep_statistics: bool = False  # of batch norms
 
 
 def run_phase(network: Network, phase: Phase, device: torch.device, stem: Path) -> float:
@@ -104,9 +103,6 @@ class _Module(lightning.LightningModule):
         network.eval().requires_grad_(False)
         for module in phase.trained:
             module.requires_grad_().train()
-        for module in network.backbone.modules() if phase.keep_statistics else ():
-            if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
-                module.eval()
 
     def train_dataloader(self) -> Iterator[Scene]:
         """A batch depends only on the seed, the step and the process, so a resumed run sees the same ones."""
