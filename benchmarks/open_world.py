@@ -19,7 +19,6 @@ from pathlib import Path
 
 import laspy
 import numpy as np
-from rasterio.windows import Window
 from scipy import ndimage
 
 import newfound
@@ -28,7 +27,7 @@ from newfound.core.source import Source
 from newfound.findings import runs
 from newfound.findings.decisions import DISMISSED, decide, locate, open_findings
 from newfound.rasters.labels import open_labels
-from newfound.rasters.reader import open_raster
+from newfound.rasters.raster import Window, open_raster
 
 DECISIONS = 10
 

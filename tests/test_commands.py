@@ -28,6 +28,21 @@ def test_help_imports_no_torch_and_prediction_no_lightning(point_model, lidar, t
     assert "torch" in modules and not {"lightning", "rasterio", "timm", "sklearn"} & modules
 
 
+def test_training_from_arrays_needs_no_format_library():
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(("laspy", "lazrs", "rasterio", "pyproj", "pyogrio", "shapely", "trimesh")))
+import numpy as np, newfound, newfound.training.sampling
+newfound.training.sampling._SAMPLED_BATCHES = 2
+rng = np.random.default_rng(0)
+for name, shape in (("xyz", (3000, 3)), ("image", (64, 64, 3))):
+    scene = {name: rng.uniform(0, 40, shape), "labels": rng.integers(1, 3, shape[:-1])}
+    data = newfound.Dataset.from_arrays({"a": 1, "b": 2}, [scene])
+    print(newfound.train(data, steps=1, config={"weights": "none"}).predict(scene).classes.shape)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "(3000,)\n(64, 64)\n"
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

@@ -1,3 +1,7 @@
+import json
+import shutil
+import subprocess
+
 import laspy
 import numpy as np
 import pyproj
@@ -80,3 +84,14 @@ def test_descriptions_spread_over_several_records_are_all_kept(point_model, clou
     result = predict_las(point_model, path)
     assert list(result.point_format.extra_dimension_names) == ["range", "normal", *OURS]
     assert (result.normal == given.normal).all()
+
+
+@pytest.mark.skipif(not shutil.which("pdal"), reason="needs PDAL")
+@pytest.mark.parametrize("point_format", [1, 6])
+def test_pdal_reads_every_field_and_the_crs(point_model, cloud, tmp_path, point_format):
+    path = write_las(tmp_path / "a.laz", cloud, point_format, pyproj.CRS.from_epsg(2154), edit=fill_everything)
+    result, written = predict_las(point_model, path, set_classification=True), tmp_path / "out" / "a.laz"
+    seen = json.loads(subprocess.check_output(["pdal", "info", "--point", "77", written]))["points"]["point"]
+    for name in (*OURS, "range", "Classification", "Intensity"):
+        assert seen[name] == pytest.approx(float(result[name if name in OURS else name.lower()][77]), rel=1e-5), name
+    assert "Lambert-93" in subprocess.check_output(["pdal", "info", "--metadata", written], text=True)

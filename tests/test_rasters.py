@@ -15,13 +15,12 @@ from hypothesis import strategies as st
 from rasterio import Affine
 from rasterio.enums import ColorInterp
 from rasterio.warp import transform
-from rasterio.windows import Window
 
 import newfound
 from newfound.core.classes import Labelling, parse_classes
 from newfound.core.source import Source
 from newfound.rasters.labels import open_labels
-from newfound.rasters.reader import open_raster
+from newfound.rasters.raster import Window, open_raster
 from newfound.rasters.windows import _ramp, spans
 
 RED, GREEN, BLUE, ALPHA = ColorInterp.red, ColorInterp.green, ColorInterp.blue, ColorInterp.alpha

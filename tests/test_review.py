@@ -1,11 +1,16 @@
 import http.client
 import json
+import re
 import shutil
+import subprocess
 import threading
 from contextlib import contextmanager
+from types import SimpleNamespace
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pyogrio
 import pytest
+from helpers import NEWFOUND
 
 import newfound
 from newfound.findings.server import ReviewServer
@@ -84,3 +89,15 @@ def test_open_select_name_reload_undo(trained, tmp_path):
         page.locator("#rate").press("Home")
         expect(page.locator("#rate-value")).to_have_text("0.001%")
         assert not problems and set(asked) == {(True, True)}
+
+
+def test_a_decision_survives_a_kill(point_model, lidar, tmp_path):
+    newfound.discover(point_model, lidar / "test.laz", tmp_path)
+    with subprocess.Popen(
+        [*NEWFOUND, "review", tmp_path, "--no-browser"], stdout=subprocess.PIPE, text=True
+    ) as process:
+        url = re.search(r"http://127\.0\.0\.1:\d+/", process.stdout.readline())[0]
+        decision = Request(url + "label", b'{"ids": [1], "label": "tank"}', {"Content-Type": "application/json"})
+        build_opener(ProxyHandler({})).open(decision).close()
+        process.kill()
+    assert labels(SimpleNamespace(findings=tmp_path / "findings.gpkg"))[0] == "tank"

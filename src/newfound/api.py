@@ -18,7 +18,7 @@ from newfound.datasets.dataset import Dataset
 from newfound.datasets.inputs import Files, gather
 from newfound.model.batch import BatchError, Summary, predict_batch
 from newfound.model.calibration import DEFAULT_FALSE_ALARMS, threshold
-from newfound.model.file import FORMAT_VERSION, lineage_step, read_model
+from newfound.model.file import FORMAT_VERSION, is_model, lineage_step, read_model
 from newfound.model.model import Model, Prediction
 
 if TYPE_CHECKING:
@@ -229,7 +229,7 @@ def info(path: PathLike) -> dict[str, Any]:
     path = Path(path)
     if not path.exists():
         raise NewfoundError(f"{path}: no such file or folder; check the path")
-    if path.suffix.lower() == ".safetensors":
+    if path.suffix.lower() == ".safetensors" or is_model(path):
         card, tensors = read_model(path)
         return {
             "format": FORMAT_VERSION,

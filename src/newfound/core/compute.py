@@ -4,10 +4,11 @@ import ctypes
 import os
 import platform
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
+from itertools import islice
 from typing import TypeVar
 
 import torch
@@ -20,16 +21,19 @@ MAX_TILE_THREADS = 8  # each holds one tile in memory
 
 
 @cache
-def _keep_freed_memory() -> None:
-    """Have glibc reuse large buffers. Faulting them in afresh each time would take a third of the run."""
+def _tune_memory() -> None:
+    # oneDNN keeps a kernel for each shape, and every tile of points has new ones. An image network needs about 220.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "300")
+    # Have glibc reuse large buffers. Faulting them in afresh each time would take a third of the run.
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for option, value in ((trim_threshold, 1 << 30), (mmap_max, 0), (arena_max, 1)):
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+        for option, value in ((trim_threshold, 256 << 20), (mmap_threshold, 32 << 20), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)
 
 
 def find_device(name: str | None) -> torch.device:
-    _keep_freed_memory()
+    _tune_memory()
     if name in (None, "auto"):
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
@@ -80,3 +84,13 @@ def in_threads(work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(cores)
+
+
+def one_ahead(items: Iterable[A]) -> Generator[A, None, None]:
+    """The same items, of which the next is being made in another thread while the caller works on this one."""
+    iterator = iter(items)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(list, islice(iterator, 1))
+        while found := coming.result():
+            coming = pool.submit(list, islice(iterator, 1))
+            yield found[0]

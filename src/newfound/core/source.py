@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +48,9 @@ class Source:
         """Every file that it is made of."""
         labels = self.labels if isinstance(self.labels, tuple) else ()
         return [*self.files, *([self.height] if self.height else []), *labels]
+
+    def absolute(self) -> "Source":
+        return replace(self, files=tuple(map(Path.absolute, self.files)), height=self.height and self.height.absolute())
 
     def fingerprint(self) -> str:
         """Changes when the input does."""

@@ -87,6 +87,8 @@ def predict_batch(
     if out.exists() and not out.is_dir():
         raise NewfoundError(f"{out}: is a file; --out names a folder")
     out, summaries = out.absolute(), {}
+    if scheduler:  # workers have other working folders
+        sources = [source.absolute() for source in sources]
     layouts = {}
     for source in sources:
         try:

@@ -66,6 +66,14 @@ def write_model(path: Path, card: Card, tensors: dict[str, Tensor]) -> None:
         partial.write_bytes(safetensors.torch.save(packed, metadata))
 
 
+def is_model(path: Path) -> bool:
+    """Whether a file starts as a safetensors file does, whatever its name."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(24)[8:] == b'{"__metadata__":'
+
+
 def read_model(path: Path) -> tuple[Card, dict[str, Tensor]]:
     if not path.is_file():
         raise NewfoundError(f"{path}: no such model file; make one with `newfound train`")

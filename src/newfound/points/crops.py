@@ -16,7 +16,7 @@ from newfound.points.formats import open_cloud
 from newfound.points.outliers import add_objects
 from newfound.points.recipe import BLOCK, PointRecipe, labelled_chunks
 from newfound.points.scene import COARSEST, PointScene
-from newfound.points.store import HEIGHT, TARGET, Store, X, Y, Z, channel_columns, set_heights
+from newfound.points.store import HEIGHT, TARGET, Store, X, Y, Z, channel_columns, group_blocks, set_heights
 from newfound.points.voxels import build_level
 
 _GAP = 4 * COARSEST
@@ -50,7 +50,7 @@ class PointCrops(Crops):
     def _index(self, store: Store, number: int) -> list[tuple[int, np.ndarray]]:
         """Work out every point's height once, and list the patches that hold each target."""
         found = []
-        for blocks in store.tiles(self.recipe.tile // BLOCK).values():
+        for blocks in group_blocks(store.own_blocks, self.recipe.tile // BLOCK):
             terrain = store.terrain(blocks)
             for x, y in blocks:
                 labelled = []

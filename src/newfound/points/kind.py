@@ -1,7 +1,6 @@
 """Point clouds behind the `Kind` interface."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
@@ -17,10 +16,7 @@ from newfound.points import borders
 from newfound.points.backbones import BACKBONES
 from newfound.points.crops import PointCrops
 from newfound.points.formats import open_cloud
-from newfound.points.formats.base import CHANNELS, Cloud, Columns
-from newfound.points.formats.las import Las
-from newfound.points.formats.las_output import write_las
-from newfound.points.formats.to_las import AsLas
+from newfound.points.formats.base import CHANNELS, Cloud
 from newfound.points.formats.units import metres_per_unit
 from newfound.points.recipe import PointRecipe, choose_recipe, labelled_chunks, varying_channels
 from newfound.points.scene import input_widths
@@ -118,13 +114,9 @@ class Points(Kind):
         return [f"{name if keep_suffix else path.with_suffix('')}.laz"]
 
     def write(self, source: Source, blocks: Iterable[Block], paths: Sequence[Path], style: Style) -> None:
-        cloud = open_cloud(source)
-        if isinstance(cloud, Las):
-            write_las(cloud.header, (replace(block, payload=block.payload.raw) for block in blocks), paths[0], style)
-            return
-        assert isinstance(cloud, Columns)
-        las = AsLas(cloud)
-        write_las(las.header, (replace(block, payload=las.records(block.payload)) for block in blocks), paths[0], style)
+        from newfound.points.formats.to_las import write_cloud
+
+        write_cloud(open_cloud(source), blocks, paths[0], style)
 
 
 def _is_blank(cloud: Cloud, channel: str) -> bool:

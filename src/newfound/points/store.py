@@ -12,8 +12,7 @@ from newfound.core.errors import NewfoundError
 from newfound.core.kernels import kernel
 from newfound.core.spill import Spill
 from newfound.points import ground
-from newfound.points.formats.base import Chunk, Cloud
-from newfound.points.formats.to_las import colour_range
+from newfound.points.formats.base import Chunk, Cloud, colour_range
 from newfound.points.formats.units import metres_per_unit
 from newfound.points.recipe import BLOCK, GROUND_CELL, PointRecipe
 
@@ -159,13 +158,6 @@ class Store:
             lowest[x : x + _CELLS, y : y + _CELLS] = self.lowest[key]
         return ground.terrain(lowest, GROUND_CELL), (int(low[0]), int(low[1]))
 
-    def tiles(self, blocks: int) -> dict[Key, list[Key]]:
-        """The input's own blocks, by the first block of the square tile that they lie in."""
-        tiles = defaultdict(list)
-        for x, y in sorted(self.own_blocks):
-            tiles[x - x % blocks, y - y % blocks].append((x, y))
-        return tiles
-
     def area(self) -> float:
         """Of the terrain cells that hold a point, in square voxels."""
         return GROUND_CELL**2 * float(sum(np.isfinite(self.lowest[key]).sum() for key in self.own_blocks))
@@ -173,6 +165,14 @@ class Store:
     def close(self) -> None:
         self.rows.close()
         self.numbers.close()
+
+
+def group_blocks(blocks: Collection[Key], size: int) -> list[list[Key]]:
+    """The blocks of each square tile of `size` by `size`."""
+    tiles = defaultdict(list)
+    for x, y in sorted(blocks):
+        tiles[x // size, y // size].append((x, y))
+    return list(tiles.values())
 
 
 def set_heights(table: np.ndarray, x0: int, y0: int, terrain: tuple[np.ndarray, Key]) -> None:

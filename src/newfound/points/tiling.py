@@ -1,13 +1,13 @@
 """Prediction in three passes: sort the points into blocks, label tile by tile, and restore the input's order."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 
 import numpy as np
 
 from newfound.core.classes import NODATA
-from newfound.core.compute import in_threads
+from newfound.core.compute import in_threads, one_ahead
 from newfound.core.console import say
 from newfound.core.kind import Block, Job, Placement
 from newfound.core.spill import Spill
@@ -15,13 +15,12 @@ from newfound.points import borders
 from newfound.points.borders import OVERLAP
 from newfound.points.formats import open_cloud
 from newfound.points.formats.base import Chunk, Cloud
-from newfound.points.formats.las import Las
 from newfound.points.recipe import BLOCK, GROUND_CELL, PointRecipe, labelled_chunks
 from newfound.points.scene import PointScene
-from newfound.points.store import HEIGHT, TARGET, Key, Store, set_heights
+from newfound.points.store import HEIGHT, TARGET, Key, Store, group_blocks, set_heights
 
-_RESULT = np.dtype([("score", "<f4"), ("closest", "u1"), ("target", "<i2")])
-_MOST_TILE_POINTS = 1_500_000
+_RESULT = np.dtype([("score", "<f4"), ("target", "<i2"), ("closest", "u1")], align=True)
+_MOST_TILE_POINTS = 600_000
 _SPARSER, _DENSER = 5, 50  # beyond these factors, a density is named
 
 
@@ -31,29 +30,39 @@ def predict_cloud(job: Job, recipe: PointRecipe) -> Iterator[Block]:
         store = stack.enter_context(closing(Store(cloud, recipe, job.scratch)))
         results = stack.enter_context(closing(Spill(_RESULT, job.scratch)))
         records = None  # decompressing LAZ twice would cost more than parking its records
-        if isinstance(cloud, Las):
-            records = stack.enter_context(closing(Spill(cloud.header.point_format.dtype(), job.scratch)))
-        unlabelled = ((chunk, None) for chunk in cloud.chunks())
-        for chunk, targets in labelled_chunks(cloud, job.source, job.labelling) if job.labelling else unlabelled:
+        if cloud.record_type is not None:
+            records = stack.enter_context(closing(Spill(cloud.record_type, job.scratch)))
+        for chunk, targets in stack.enter_context(closing(one_ahead(_read(cloud, job, records)))):
             store.add(chunk, targets, job.labelling)
-            if records and chunk.raw is not None:
-                records.append(chunk.raw)
             job.advance(0.2 * len(chunk) / cloud.count)
         _check_density(store, recipe)
         borders.borrow(store, cloud, job.context)
         label = partial(_label_tile, job, store, recipe, results)
-        for done in in_threads(label, _tiles(store, recipe.tile // BLOCK)):
+        for done in in_threads(label, _tiles(store, store.own_blocks, recipe.tile // BLOCK)):
             job.advance(0.6 * done / cloud.count)
+        for block in stack.enter_context(closing(one_ahead(_in_order(cloud, job, store, records, results)))):
+            yield block
+            job.advance(0.2 * len(block.score) / cloud.count)
 
-        first = 0
-        for run, chunk in zip(store.runs, _chunks_again(cloud, store, records), strict=True):
-            ordered = np.zeros(run.length, _RESULT)
-            ordered["closest"] = NODATA
-            ordered[store.numbers.read(run.start, run.kept) - first] = results.read(run.start, run.kept)
-            first += run.length
-            targets = ordered["target"] if job.labelling else None
-            yield Block(ordered["closest"], ordered["score"], targets, partial(_positions, chunk), chunk)
-            job.advance(0.2 * run.length / cloud.count)
+
+def _read(cloud: Cloud, job: Job, records: Spill | None) -> Iterator[tuple[Chunk, np.ndarray | None]]:
+    unlabelled = ((chunk, None) for chunk in cloud.chunks())
+    for chunk, targets in labelled_chunks(cloud, job.source, job.labelling) if job.labelling else unlabelled:
+        if records and chunk.raw is not None:
+            records.append(chunk.raw)
+        yield chunk, targets
+
+
+def _in_order(cloud: Cloud, job: Job, store: Store, records: Spill | None, results: Spill) -> Iterator[Block]:
+    first = 0
+    for run, chunk in zip(store.runs, _chunks_again(cloud, store, records), strict=True):
+        ordered = np.zeros(run.length, _RESULT)
+        ordered["closest"] = NODATA
+        places = store.numbers.read(run.start, run.kept) - first
+        ordered.view(np.int64)[places] = results.read(run.start, run.kept).view(np.int64)  # faster than by fields
+        first += run.length
+        targets = ordered["target"] if job.labelling else None
+        yield Block(ordered["closest"], ordered["score"], targets, partial(_positions, chunk), chunk)
 
 
 def _positions(chunk: Chunk, index: np.ndarray) -> np.ndarray:
@@ -61,7 +70,7 @@ def _positions(chunk: Chunk, index: np.ndarray) -> np.ndarray:
 
 
 def _chunks_again(cloud: Cloud, store: Store, records: Spill | None) -> Iterator[Chunk]:
-    if records is None or not isinstance(cloud, Las):
+    if records is None:
         yield from cloud.chunks()
         return
     start = 0
@@ -80,13 +89,13 @@ def _check_density(store: Store, recipe: PointRecipe) -> None:
         )
 
 
-def _tiles(store: Store, size: int) -> Iterator[list[Key]]:
-    """The blocks of each tile. A tile too full for memory is handed out block by block."""
-    for blocks in store.tiles(size).values():
-        if sum(count for key in blocks for _, count in store.pieces[key]) > _MOST_TILE_POINTS:
-            yield from ([key] for key in blocks)
+def _tiles(store: Store, blocks: Collection[Key], size: int) -> Iterator[list[Key]]:
+    """The blocks of each tile. A tile too full for memory is quartered."""
+    for tile in group_blocks(blocks, size):
+        if size > 1 and sum(count for key in tile for _, count in store.pieces[key]) > _MOST_TILE_POINTS:
+            yield from _tiles(store, tile, size // 2)
         else:
-            yield blocks
+            yield tile
 
 
 def _label_tile(job: Job, store: Store, recipe: PointRecipe, results: Spill, blocks: list[Key]) -> int:

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
-from rasterio.windows import Window
-
 from newfound.core.backbone import Backbone
 from newfound.core.classes import Labelling
 from newfound.core.kind import Block, Job, Kind, Layout, Style, tally
@@ -14,10 +12,9 @@ from newfound.core.source import Source
 from newfound.rasters.backbones import BACKBONES
 from newfound.rasters.crops import RasterCrops
 from newfound.rasters.labels import open_labels
-from newfound.rasters.reader import open_raster
+from newfound.rasters.raster import BLOCK_ROWS, Window, open_raster
 from newfound.rasters.recipe import RasterRecipe, check_range, choose_recipe, open_view
-from newfound.rasters.windows import BLOCK_ROWS, predict_raster
-from newfound.rasters.writer import write_rasters
+from newfound.rasters.windows import predict_raster
 
 
 class Rasters(Kind):
@@ -80,5 +77,7 @@ class Rasters(Kind):
         return [f"{stem}.classes.tif", f"{stem}.score.tif", f"{stem}.classes.tif.aux.xml"]
 
     def write(self, source: Source, blocks: Iterable[Block], paths: Sequence[Path], style: Style) -> None:
+        from newfound.rasters.writer import write_rasters
+
         with open_raster(source) as raster:
             write_rasters(raster, blocks, paths, style)

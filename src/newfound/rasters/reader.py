@@ -1,10 +1,8 @@
-"""Reads a source's bands as one stack, with its nodata, at any size."""
+"""Reads a source's files through GDAL, as one stack, with its nodata, at any size."""
 
-import math
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,81 +12,17 @@ from rasterio import Affine
 from rasterio.enums import ColorInterp, MaskFlags, Resampling
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.vrt import WarpedVRT
-from rasterio.windows import Window
 
 from newfound.core.errors import NewfoundError, reading
 from newfound.core.source import Source
+from newfound.rasters.raster import MAX_BANDS, Raster, Window
 
 MAX_SIDE = 500_000
 MAX_PIXELS = 50_000_000_000
-MAX_BANDS = 512
 CACHE_BYTES = 160 << 20
 _RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
-_EARTH_RADIUS_M = 6_371_000
 
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)  # photographs are welcome
-
-
-class Raster:
-    """A grid with bands. Red, green and blue come first where the file says which they are; height comes last."""
-
-    name: str
-    shape: tuple[int, int]
-    bands: int
-    has_height = False
-    is_bytes: bool  # whether every band but the height is plain 8-bit
-    crs: Any = None
-    transform: Affine = Affine.identity()
-    gcps: tuple[list, Any] = ([], None)
-    rpcs: Any = None
-    by_pixel = False  # whether its other files' own georeference is not to be trusted
-
-    def read(self, window: Window, shape: tuple[int, int] | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """(bands, rows, columns) float32, resampled to `shape`, and where they are valid."""
-        raise NotImplementedError
-
-    def valid(self, window: Window) -> np.ndarray:
-        return self.read(window)[1]
-
-    @property
-    def pixel_size(self) -> tuple[float, float] | None:
-        """A pixel's height and width in metres, if the raster has a CRS."""
-        if not self.crs or self.transform.is_identity:
-            return None
-        east = north = self.crs.units_factor[1]
-        if self.crs.is_geographic:
-            latitude = (self.transform @ (self.shape[1] / 2, self.shape[0] / 2))[1] * north
-            north *= _EARTH_RADIUS_M
-            east = north * math.cos(latitude)
-        t = self.transform
-        return math.hypot(t.b * east, t.e * north), math.hypot(t.a * east, t.d * north)
-
-    def bounds(self, window: Window | None = None) -> tuple[float, float, float, float]:
-        (top, bottom), (left, right) = window.toranges() if window else ((0, self.shape[0]), (0, self.shape[1]))
-        x, y = zip(*(self.transform @ (column, row) for column in (left, right) for row in (top, bottom)), strict=True)
-        return min(x), min(y), max(x), max(y)
-
-
-class _Array(Raster):
-    def __init__(self, name: str, image: np.ndarray) -> None:
-        if image.ndim != 3 or image.shape[2] > MAX_BANDS or not image.size:
-            raise NewfoundError(f"{name}: the image has shape {image.shape}; give (height, width, bands)")
-        self.name, self.image = name, image
-        self.shape, self.bands = image.shape[:2], image.shape[2]
-        self.is_bytes = image.dtype == np.uint8
-
-    def read(self, window: Window, shape: tuple[int, int] | None = None) -> tuple[np.ndarray, np.ndarray]:
-        part = self.image[nearest(window, shape)]
-        values = np.moveaxis(np.ma.getdata(part), 2, 0).astype(np.float32, order="C")
-        return values, np.asarray(np.isfinite(values).all(axis=0) & ~np.ma.getmaskarray(part).any(axis=2))
-
-
-def nearest(window: Window, shape: tuple[int, int] | None) -> Any:
-    """The index that samples a window of an array to `shape`."""
-    if shape is None or shape == (window.height, window.width):
-        return window.toslices()
-    spans = zip(window.toranges(), shape, strict=True)
-    return np.ix_(*((low + (np.arange(size) + 0.5) * (high - low) / size).astype(int) for (low, high), size in spans))
 
 
 class _Layer:
@@ -122,7 +56,7 @@ class _Layer:
     def read(self, window: Window, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
         dataset = self.dataset
         smooth = Resampling.average if shape[1] < window.width else Resampling.bilinear
-        where = {"window": window, "out_shape": shape}
+        where = {"window": rasterio.windows.Window(*window), "out_shape": shape}
         how = smooth if self.palette is None else Resampling.nearest
         stored = np.stack([dataset.read(index, resampling=how, **where) for index in self.indexes])
         valid = np.ones(shape, bool)
@@ -143,7 +77,7 @@ class _Layer:
         return values, valid
 
 
-class _Files(Raster):
+class Files(Raster):
     def __init__(self, source: Source, stack: ExitStack) -> None:
         self.name = str(source)
         self._lock = threading.Lock()
@@ -153,7 +87,8 @@ class _Files(Raster):
         self.gcps, self.rpcs = first.gcps, first.rpcs
         others = [*source.files[1:], *([source.height] if source.height else [])]
         aligned = [align(open_dataset(path, stack), self, stack, Resampling.bilinear) for path in others]
-        self.layers = [_Layer(dataset) for dataset in (first, *aligned)]
+        with reading(source, "a raster"), gdal_settings():
+            self.layers = [_Layer(dataset) for dataset in (first, *aligned)]
         self.bands = sum(layer.bands for layer in self.layers)
         self.has_height = source.height is not None
         if self.has_height and self.layers[-1].bands != 1:
@@ -221,14 +156,3 @@ def align(dataset: Any, raster: Raster, stack: ExitStack, resampling: Resampling
         )
     stack.callback(warped.close)
     return warped
-
-
-@contextmanager
-def open_raster(source: Source) -> Iterator[Raster]:
-    if source.arrays is not None:
-        yield _Array(source.name, source.arrays["image"])
-        return
-    with ExitStack() as stack:
-        with reading(source, "a raster"), gdal_settings():
-            raster = _Files(source, stack)
-        yield raster

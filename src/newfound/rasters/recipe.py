@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import torch
 from pydantic import BaseModel
-from rasterio.windows import Window
 from torch import Tensor
 
 from newfound.core.classes import REMOVED, UNLABELLED, Labelling
@@ -14,7 +13,7 @@ from newfound.core.errors import NewfoundError
 from newfound.core.settings import Inputs
 from newfound.core.source import Source
 from newfound.rasters.labels import Labels, open_labels
-from newfound.rasters.reader import Raster, open_raster
+from newfound.rasters.raster import Raster, Window, open_raster
 
 _SAME_SIZE = 1.1  # pixel sizes within this factor are not resampled
 _MOST_ENLARGED, _MOST_REDUCED = 8, 64

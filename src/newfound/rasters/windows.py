@@ -5,18 +5,16 @@ from functools import partial
 from itertools import product
 
 import numpy as np
-from rasterio.windows import Window
 
 from newfound.core.classes import NODATA, REMOVED
 from newfound.core.compute import in_threads
 from newfound.core.kernels import kernel
 from newfound.core.kind import Block, Job, Placement
-from newfound.rasters.reader import Raster
+from newfound.rasters.raster import BLOCK_ROWS, Raster, Window
 from newfound.rasters.recipe import RasterRecipe, View, open_view
 from newfound.rasters.scene import RasterScene, as_rgb, flat, resized
 
 OVERLAP = 128  # pixels that adjacent windows share
-BLOCK_ROWS = 256  # as in the output files, so that each of their tiles is written once
 Span = tuple[int, int]
 
 

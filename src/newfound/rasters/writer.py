@@ -11,8 +11,8 @@ from rasterio.enums import Resampling
 
 from newfound.core.classes import NODATA, UNKNOWN, UNKNOWN_COLOUR
 from newfound.core.kind import Block, Style
-from newfound.rasters.reader import Raster, gdal_settings
-from newfound.rasters.windows import BLOCK_ROWS
+from newfound.rasters.raster import BLOCK_ROWS, Raster
+from newfound.rasters.reader import gdal_settings
 
 
 def write_rasters(raster: Raster, blocks: Iterable[Block], paths: Sequence[Path], style: Style) -> None:
@@ -30,8 +30,8 @@ def write_rasters(raster: Raster, blocks: Iterable[Block], paths: Sequence[Path]
         scores.set_band_description(1, "UnknownScore")
         scores.update_tags(1, THRESHOLD=style.threshold)
         for block in blocks:
-            classes.write(style.codes(block)[0], 1, window=block.payload)
-            scores.write(block.score, 1, window=block.payload)
+            classes.write(style.codes(block)[0], 1, window=block.payload.ranges)
+            scores.write(block.score, 1, window=block.payload.ranges)
         factors = [2**power for power in range(1, max(2, (max(raster.shape) // BLOCK_ROWS).bit_length() + 1))]
         for dataset in (classes, scores) if max(raster.shape) > 1 else ():
             dataset.build_overviews(factors, Resampling.nearest)

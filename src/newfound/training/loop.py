@@ -4,6 +4,7 @@ import logging
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -75,7 +76,8 @@ def run_phase(network: Network, phase: Phase, device: torch.device, stem: Path) 
             enable_model_summary=False,
         )
         module = _Module(network, phase, advance)
-        trainer.fit(module, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
+        with suppress(SystemExit):  # on Ctrl-C or SIGTERM Lightning exits, for the latter with status 0
+            trainer.fit(module, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
     if trainer.global_step < phase.steps:
         raise KeyboardInterrupt
     network.cpu().eval()

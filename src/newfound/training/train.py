@@ -124,11 +124,12 @@ class Course:
         )
         yield phase, digest(self.key, settings)
 
-    def _memory(self, ready: Network, seed: int) -> Memory:
-        known, count = range(len(self.classes)), self.kind.default_batch
+    def _memory(self, ready: Network, settings: Settings) -> Memory:
+        known, seed, crop = range(len(self.classes)), settings.seed, settings.training.crop
+        count = min(settings.training.batch or self.kind.default_batch, self.kind.default_batch)
         return Memory(
-            collect(ready, balanced(self.crops, count), known, SAMPLES, seed),
-            collect(ready, balanced(self.val_crops, count // 2 + 1, augment=False), known, SAMPLES // 4, seed),
+            collect(ready, balanced(self.crops, count, crop), known, SAMPLES, seed),
+            collect(ready, balanced(self.val_crops, count // 2 + 1, crop, augment=False), known, SAMPLES // 4, seed),
             collect(ready, self.crops.outliers, [OTHER], 2 * SAMPLES, seed),
         )
 
@@ -149,7 +150,7 @@ class Course:
         else:
             began = time.monotonic()
             self._memories[backbone] = (
-                self._memory(network.for_prediction(device), settings.seed),
+                self._memory(network.for_prediction(device), settings),
                 time.monotonic() - began,
             )
         memory = self._memories[backbone][0]

@@ -13,6 +13,7 @@ from newfound.points.scene import PointScene
 _NEIGHBOURS = (8, 16, 16, 16, 16)
 _DEPTHS = (1, 2, 3, 5, 2)
 _SHARED = 8  # channels that share an attention weight
+_AT_ONCE = 1 << 19
 _UNIT = 0.04  # offsets are scaled as if every voxel were S3DIS's, so that the initial weights suit them
 
 
@@ -30,12 +31,20 @@ class VectorAttention(nn.Module):
 
     def forward(self, features: Tensor, neighbours: Tensor, offsets: Tensor) -> Tensor:
         """`offsets` are those of the (N, k) neighbours, flattened to (N * k, 3)."""
-        count, k = neighbours.shape
-        encoded = self.position(offsets).view(count, k, -1)
-        relation = take(self.key(features), neighbours) - self.query(features)[:, None] + encoded
-        weights = self.weigh(relation.flatten(0, 1)).view(count, k, 1, -1).softmax(1)
-        values = (take(self.value(features), neighbours) + encoded).view(count, k, _SHARED, -1)
-        return (values * weights.to(values.dtype)).sum(1).flatten(1)
+        queries, keys, values = self.query(features), self.key(features), self.value(features)
+        # Without batch statistics to gather, a few points at a time keep the work in the processor's cache.
+        whole = self.training or features.device.type != "cpu"
+        size, k = len(features) if whole else _AT_ONCE // neighbours.shape[1] // features.shape[1], neighbours.shape[1]
+        results = []
+        for query, around, offset in zip(
+            queries.split(size), neighbours.split(size), offsets.split(size * k), strict=True
+        ):
+            encoded = self.position(offset).view(len(query), k, -1)
+            relation = take(keys, around) - query[:, None] + encoded
+            weights = self.weigh(relation.flatten(0, 1)).view(len(query), k, 1, -1).softmax(1)
+            shared = (take(values, around) + encoded).view(len(query), k, _SHARED, -1)
+            results.append((shared * weights.to(shared.dtype)).sum(1).flatten(1))
+        return torch.cat(results)
 
 
 class Block(nn.Module):

@@ -73,11 +73,16 @@ class Cloud:
     name: str
     count: int
     fields: set[str]
+    record_type: np.dtype | None = None  # of `Chunk.raw`, for a format that is streamed
     crs: Any = None  # pyproj.CRS
     bounds: tuple[float, float, float, float] | None = None
     unit_keys: tuple[float | None, float | None] = (None, None)  # metres per unit, where not in the CRS
 
     def chunks(self, size: int = CHUNK) -> Iterator[Chunk]:
+        raise NotImplementedError
+
+    def chunk(self, records: np.ndarray) -> Chunk:
+        """Records of `record_type` that were read earlier, as a chunk again."""
         raise NotImplementedError
 
     def has(self, channel: str) -> bool:
@@ -104,6 +109,11 @@ class Columns(Cloud):
     def chunks(self, size: int = CHUNK) -> Iterator[Chunk]:
         for start in range(0, self.count, size):
             yield Chunk({field: values[start : start + size] for field, values in self.columns.items()})
+
+
+def colour_range(brightest: float) -> int:
+    """Full brightness in a file whose brightest value is this: floats, 8 bits or 16 bits."""
+    return 1 if brightest <= 1 else 255 if brightest <= 255 else 65535
 
 
 def check_count(name: object, count: int, limit: int = MAX_UNSTREAMED_POINTS) -> None:

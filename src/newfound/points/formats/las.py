@@ -32,6 +32,7 @@ class Las(Cloud):
         fits = room * _MOST_POINTS_PER_BYTE if header.are_points_compressed else room // header.point_format.size
         if self.count > max(fits, 0):
             raise NewfoundError(f"{path}: too short for the {self.count:,} points it claims; copy it again")
+        self.record_type = header.point_format.dtype()
         self.fields = {"x", "y", "z", *header.point_format.standard_dimension_names}
         self.bounds = (*header.mins[:2].tolist(), *header.maxs[:2].tolist())
         try:
@@ -51,7 +52,6 @@ class Las(Cloud):
             raise NewfoundError(f"{self.path}: ends after {done:,} of {self.count:,} points; copy it again")
 
     def chunk(self, records: np.ndarray) -> Chunk:
-        """Records that were read earlier, as a chunk again."""
         header = self.header
         return Chunk(laspy.ScaleAwarePointRecord(records, header.point_format, header.scales, header.offsets), records)
 

@@ -1,14 +1,30 @@
-"""Turns a format that cannot carry fields into LAS records, losing none of its numeric columns."""
+"""Writes any cloud as LAS records. A format that cannot carry fields loses none of its numeric columns."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 
 import laspy
 import numpy as np
 
-from newfound.points.formats.base import Chunk, Columns, channel_fields
-from newfound.points.formats.las_output import OURS
+from newfound.core.kind import Block, Style
+from newfound.points.formats.base import Chunk, Cloud, Columns, channel_fields, colour_range
+from newfound.points.formats.las import Las
+from newfound.points.formats.las_output import OURS, write_las
 
 _FINEST_SCALE = 1e-4
 _LARGEST = {"intensity": 65535, "classification": 255, "return_number": 15, "number_of_returns": 15}
 _COLOUR = channel_fields("colour")
+
+
+def write_cloud(cloud: Cloud, blocks: Iterable[Block], path: Path, style: Style) -> None:
+    """Each block's payload is its chunk of the cloud."""
+    if isinstance(cloud, Las):
+        write_las(cloud.header, (replace(block, payload=block.payload.raw) for block in blocks), path, style)
+        return
+    assert isinstance(cloud, Columns)
+    las = AsLas(cloud)
+    write_las(las.header, (replace(block, payload=las.records(block.payload)) for block in blocks), path, style)
 
 
 class AsLas:
@@ -51,11 +67,6 @@ class AsLas:
         for name, label in self.extra.items():
             points[label] = chunk[name]
         return points.array
-
-
-def colour_range(brightest: float) -> int:
-    """Full brightness in a file whose brightest value is this: floats, 8 bits or 16 bits."""
-    return 1 if brightest <= 1 else 255 if brightest <= 255 else 65535
 
 
 def _fits(values: np.ndarray, top: int) -> bool:
