@@ -152,7 +152,7 @@ def test_the_papers_learners():
     }
     outputs = [SimpleNamespace(logits=torch.tensor(logits)) for logits in (student, LOGITS)]
     for name, value in expected.items():
-        learner = LEARNERS[name](Situation(3, 1, 3.0, {}, False, None, None))
+        learner = LEARNERS[name](Situation(3, 1, 3.0, {}, False, None, None, None))
         assert learner.loss(scene(labels), *outputs).item() == pytest.approx(value, rel=1e-4), name
 
 

@@ -20,7 +20,8 @@ class Situation:
     counts: dict[int, int]  # of each label in the new data
     complete: bool  # whether the dataset says that every element of the new classes is labelled
     remembered: Samples  # of the old classes
-    sample: Callable[[Sequence[int]], Samples]  # of the new data, as the old model sees it
+    sample: Callable[[Sequence[int]], Samples]  # of the new data, as the old model sees and scores it
+    score: Callable[[Scene, Output], Tensor]  # the old model's
 
 
 class Learner:

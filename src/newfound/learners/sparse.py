@@ -2,7 +2,8 @@
 
 The samples of the old classes that the model remembers are certain negatives, and the new labels certain
 positives. A probe fitted between the two tells which unlabelled elements are more of the new class. Those are
-taught as such, doubtful ones teach nothing about it, and the rest keep the old model's answer.
+taught as such. Doubtful ones teach nothing about it, and neither do those that the old model finds strange,
+which may be another form of the class. The rest keep the old model's answer.
 """
 
 import math
@@ -20,8 +21,10 @@ from newfound.core.samples import Samples
 from newfound.core.scene import Scene
 from newfound.learners.base import Learner, Situation
 
-_NEARLY_ALL = 0.8  # a class with this share of it labelled is taken to be labelled completely
+_NEARLY_ALL = 0.75  # a class with this share of it labelled is taken to be labelled completely
 _SURE, _DOUBTFUL = 0.7, 0.15
+_STRANGE = 1.3  # an old score that one known element in twenty reaches
+_BY_CHANCE = 0.02  # the share of known elements that are strange and look like the new class anyway
 _TRUST = 0.6
 _ENERGY_WEIGHT = 0.02
 
@@ -66,28 +69,36 @@ class LookAlikes(nn.Module):
 class SparseLabels(Learner):
     def __init__(self, situation: Situation) -> None:
         super().__init__(situation)
+        self.score = situation.score
         self.partial: dict[int, tuple[LookAlikes, float]] = {}  # with the log odds of each among the unlabelled
-        if situation.complete or not situation.counts.get(UNLABELLED):
+        if situation.complete or not situation.counts.get(UNLABELLED) or not situation.new:
             return
+        unlabelled = situation.sample([UNLABELLED])
         for label in range(self.old, self.classes):
-            positives, unlabelled = situation.sample([label]), situation.sample([UNLABELLED])
+            positives = situation.sample([label])
             if len(positives) and len(unlabelled):
                 alike = LookAlikes(situation.remembered, positives)
-                share = alike.share(positives, unlabelled)
-                labelled = situation.counts[label] / (situation.counts[label] + share * situation.counts[UNLABELLED])
+                typical = alike.share(positives, unlabelled)
+                strange = float(((unlabelled["score"] > _STRANGE) & (alike(unlabelled)[:, 0] > 0)).float().mean())
+                missing = max(typical, strange - _BY_CHANCE) * situation.counts[UNLABELLED]
+                labelled = situation.counts[label] / (situation.counts[label] + missing)
                 if labelled < _NEARLY_ALL:
-                    self.partial[label] = alike, math.log(share / (1 - share))
-                    say(f"At most about {labelled:.0%} of a new class is labelled; its look-alikes will count too.")
+                    self.partial[label] = alike, math.log(max(typical, 1e-4) / (1 - typical))
+                    say(f"Perhaps only {labelled:.0%} of a new class is labelled; its look-alikes will count too.")
 
     def _chances(self, scene: Scene, teacher: Output) -> Tensor:
         """(new classes, N): how likely each element is to be an unlabelled one of each."""
         device = scene.valid.device
         chances = torch.zeros(self.classes - self.old, len(scene), device=device)
+        if not self.partial:
+            return chances
+        samples = Samples.take(scene, teacher, torch.arange(len(scene), device=device))
+        strange = self.score(scene, teacher) > _STRANGE
         for label, (alike, prior) in self.partial.items():
-            samples = Samples.take(scene, teacher, torch.arange(len(scene), device=device))
             odds, distance = scene.smooth(alike.to(device)(samples), 2).T
             chance = (odds + prior).sigmoid()
-            chances[label - self.old] = chance.where(distance < alike.farthest, chance.clamp_max(_SURE))
+            chance = chance.where(distance < alike.farthest, chance.clamp_max(_SURE))
+            chances[label - self.old] = chance.where(~strange, chance.clamp_min(_SURE))
         return chances
 
     def loss(self, scene: Scene, student: Output, teacher: Output) -> Tensor:

@@ -111,16 +111,17 @@ class Model:
             output = self.ready(scene)
             return scene, output, self.ready.detector.score(scene, output)
 
+    def verdict(self, output: Output, raw: Tensor) -> Verdict:
+        score, logits = raw.float().cpu().numpy(), output.logits.cpu().numpy()
+        closest = logits.argmax(axis=1)
+        return Verdict(logits, closest, self.card.calibration(score, closest) if self.card.calibration else score)
+
     def blocks(self, source: Source, watcher: Watcher | None = None, **job: Any) -> Iterator[Block]:
         """Predict one input. `job` holds further fields of `Job`."""
 
         def infer(scene: Scene, placement: Placement) -> Verdict:
             scene, output, raw = self.run(scene)
-            score, logits = raw.float().cpu().numpy(), output.logits.cpu().numpy()
-            closest = logits.argmax(axis=1)
-            verdict = Verdict(
-                logits, closest, self.card.calibration(score, closest) if self.card.calibration else score
-            )
+            verdict = self.verdict(output, raw)
             if watcher:
                 watcher(scene, output, verdict, placement)
             return verdict

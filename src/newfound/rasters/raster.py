@@ -38,7 +38,7 @@ class Raster:
     has_height = False
     is_bytes: bool  # whether every band but the height is plain 8-bit
     crs: Any = None
-    transform: Affine = Affine.identity()
+    transform: Any = Affine.identity()
     gcps: tuple[list, Any] = ([], None)
     rpcs: Any = None
     by_pixel = False  # whether its other files' own georeference is not to be trusted

@@ -10,6 +10,7 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from newfound.core.backbone import Output
 from newfound.core.classes import UNLABELLED, Class, Labelling, plain, select
 from newfound.core.errors import NewfoundError
 from newfound.core.files import digest
@@ -115,6 +116,12 @@ def _train(model: Model, lesson: Lesson, options: Options, crops: Crops, taught:
         training = Training(batch=training.batch, crop=training.crop, weight_decay=0)
     torch.manual_seed(options.seed)
     student = _widened(model, len(lesson.classes))
+
+    def score(scene: Scene, output: Output) -> Tensor:
+        with torch.autocast(model.device.type, enabled=False):
+            raw = model.ready.detector.score(scene, output)
+        return torch.from_numpy(model.verdict(output, raw).score).to(model.device)
+
     learner = LEARNERS[options.learner](
         Situation(
             old,
@@ -123,7 +130,8 @@ def _train(model: Model, lesson: Lesson, options: Options, crops: Crops, taught:
             crops.counts,
             lesson.complete,
             model.memory.train,
-            lambda labels: collect(model.ready, balanced(crops, 2, None, labels), labels, SAMPLES, options.seed),
+            lambda labels: collect(model.ready, balanced(crops, 2, None, labels), labels, SAMPLES, options.seed, score),
+            score,
         )
     )
     detector = student.detector

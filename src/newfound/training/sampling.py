@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from newfound.core.backbone import Output
 from newfound.core.classes import OTHER
 from newfound.core.compute import in_threads
 from newfound.core.kind import Crops
@@ -36,7 +38,14 @@ def balanced(
     return draw
 
 
-def collect(network: Network, draw: Draw, wanted: Sequence[int], count: int, seed: int) -> Samples:
+def collect(
+    network: Network,
+    draw: Draw,
+    wanted: Sequence[int],
+    count: int,
+    seed: int,
+    score: Callable[[Scene, Output], Tensor] | None = None,
+) -> Samples:
     """About `count` samples of each wanted label, spread over many crops. The network is one for prediction."""
     device = next(network.parameters()).device
 
@@ -48,7 +57,10 @@ def collect(network: Network, draw: Draw, wanted: Sequence[int], count: int, see
             rng.permutation(np.flatnonzero(labels == label))[: 3 * count // _SAMPLED_BATCHES + 1] for label in wanted
         ]
         with torch.no_grad():
-            scene = scene.to(device)
-            return Samples.take(scene, network(scene), torch.from_numpy(np.concatenate(chosen)).to(device)).cpu()
+            scene, elements = scene.to(device), torch.from_numpy(np.concatenate(chosen)).to(device)
+            samples = Samples.take(scene, output := network(scene), elements)
+            if score:
+                samples.columns["score"] = score(scene, output)[elements]
+        return samples.cpu()
 
     return Samples.join(list(in_threads(sample, range(_SAMPLED_BATCHES)))).at_most(count)
