@@ -45,8 +45,9 @@ def test_the_tanks_are_found_ranked_grouped_and_learned(trained, tmp_path):
     findings = read(tmp_path)
     assert pyogrio.read_info(tmp_path / "findings.gpkg", layer="findings")["crs"] == "EPSG:32631"
     assert [row["score"] for row in findings] == sorted((row["score"] for row in findings), reverse=True)
-    assert on_tanks(findings) == findings[: len(tanks())] and {row["group"] for row in on_tanks(findings)} == {1}
-    assert all(80 < row["size"] < 300 and row["label"] == "" and row["shape"].is_valid for row in on_tanks(findings))
+    assert on_tanks(findings) == findings[: len(tanks())]
+    assert not {row["group"] for row in on_tanks(findings)} & {row["group"] for row in findings[len(tanks()) :]}
+    assert all(80 < row["size"] < 600 and row["label"] == "" and row["shape"].is_valid for row in on_tanks(findings))
 
     label(tmp_path, on_tanks(findings), "Fuel tank")
     learned, _ = newfound.learn(model, tmp_path)

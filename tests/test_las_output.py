@@ -93,5 +93,7 @@ def test_pdal_reads_every_field_and_the_crs(point_model, cloud, tmp_path, point_
     result, written = predict_las(point_model, path, set_classification=True), tmp_path / "out" / "a.laz"
     seen = json.loads(subprocess.check_output(["pdal", "info", "--point", "77", written]))["points"]["point"]
     for name in (*OURS, "range", "Classification", "Intensity"):
-        assert seen[name] == pytest.approx(float(result[name if name in OURS else name.lower()][77]), rel=1e-5), name
+        assert seen[name] == pytest.approx(
+            float(np.array(result[name if name in OURS else name.lower()])[77]), rel=1e-5
+        ), name
     assert "Lambert-93" in subprocess.check_output(["pdal", "info", "--metadata", written], text=True)

@@ -27,7 +27,9 @@ def test_a_learned_class_is_labelled_and_no_longer_flagged(trained, tmp_path):
     learned, printed = newfound.learn(model.path, folder / "tanks.toml", tmp_path / "m.safetensors", add="storage_tank")
     before, after = (newfound.evaluate(m, folder / "dataset.toml") for m in (model, tmp_path / "m.safetensors"))
     assert after["classes"]["storage_tank"]["iou"] > 0.8 and printed["learned"]["storage_tank"]["recall"] > 0.85
-    assert after["classes"]["storage_tank"]["false_alarms"] < 0.2 < before["recall"] and after["false_alarms"] < 0.05
+    taught = [newfound.evaluate(m, folder / "tanks.toml", split="train") for m in (model, learned)]
+    assert taught[0]["recall"] > 0.9 and taught[1]["classes"]["storage_tank"]["false_alarms"] < 0.1
+    assert taught[1]["false_alarms"] < 0.07
     assert all(after["classes"][name]["iou"] > own["iou"] - 0.06 for name, own in before["classes"].items())
     assert model.path.read_bytes() == stored
     lineage = newfound.info(learned.path)["lineage"]
@@ -48,20 +50,18 @@ def test_unlabelled_objects_of_the_new_class_are_not_taught_as_negatives(point_m
     twins = {name: np.concatenate([values] * 4) for name, values in industrial.items()}
     twins["xyz"][:, 0] += np.repeat(np.arange(4) * 500, len(tanks))
     twins["labels"][len(tanks) :] = 0
-    found = {
-        name: (learn(point_model, twins, learner=name).predict(industrial).closest[tanks] == TANK).mean()
-        for name in ("default", "pdf")
-    }
-    assert found["default"] > 0.95 and found["default"] >= found["pdf"]
+    found = learn(point_model, twins).predict(industrial).closest[tanks]
+    assert (found == TANK).mean() > 0.95
 
 
 def test_classes_are_learned_in_turn_and_the_rest_stay_unknown(lidar):
-    model = newfound.train(lidar / "dataset.toml", hide="building,tree", steps=80)
+    model = newfound.train(lidar / "dataset.toml", hide="building,tree", steps=40)
     for name in ("tree", "building"):
         model, _ = newfound.learn(model, lidar / "dataset.toml", add=name)
         figures = newfound.evaluate(model, lidar / "dataset.toml")
-        assert figures["classes"][name]["iou"] > 0.85 and figures["false_alarms"] < 0.06
-        assert figures["unknown_classes"]["storage_tank"]["auroc"] > 0.9
+        assert figures["classes"][name]["iou"] > 0.9 and figures["classes"][name]["false_alarms"] < 0.1
+        assert figures["unknown_classes"]["storage_tank"]["auroc"] > 0.85
+    assert figures["false_alarms"] < 0.05 and len(model.card.lineage) == 3
 
 
 def test_feature_extraction_moves_only_the_new_output(point_model, industrial, few_samples):

@@ -71,17 +71,20 @@ def test_open_select_name_reload_undo(trained, tmp_path):
         page.keyboard.press("n")
         page.keyboard.type(name + "\n")
         expect(page.locator("#status")).to_have_text("Saved")
-        assert labels(server)[:2] == [name, name]
+        named = labels(server)
+        assert named[1] == name
         page.keyboard.press("x")
         expect(page.locator("#scope option").first).to_have_text("Whole group (1)")
         page.keyboard.press("d")
         expect(page.locator(".card.dismissed")).to_have_count(1)
-        assert labels(server)[:2] == [name, "dismissed"]
+        assert labels(server) == [named[0], "dismissed", *named[2:]]
 
         page.reload()
+        expect(page.locator(".card.dismissed")).to_have_count(1)
+        page.keyboard.press("u")
         expect(page.locator(".card.named span").first).to_have_text(name)
         assert page.locator("b").count() == 0
-        for _ in range(3):
+        for _ in range(2):
             page.keyboard.press("u")
         expect(page.locator(".card.named, .card.dismissed")).to_have_count(0)
         assert not any(labels(server))

@@ -45,5 +45,9 @@ class Prototypes(nn.Module):
         self.centres = torch.cat(centres)
         return vectors
 
+    def originals(self) -> Tensor:
+        """The prototypes, in the units of the vectors that they were fitted to."""
+        return self.centres / self.standardise.gain + self.standardise.mean
+
     def forward(self, standardised: Tensor) -> Tensor:
         return (nearest(standardised, self.centres) + 1e-3).log()

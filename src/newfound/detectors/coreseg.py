@@ -54,16 +54,16 @@ class Decoder(nn.Module):
 class Coreseg(Detector):
     class Options(Tuning):
         learning_rate: PositiveFloat | None = 3e-3
-        width: PositiveInt = 8  # the paper's is 64
+        width: PositiveInt = 6  # the paper's is 64
         match_weight: Annotated[float, Field(gt=0, le=1)] = 0.9
         dropout: Annotated[float, Field(ge=0, lt=1)] | None = None  # by default 0.5 at the paper's width, less below
         rebuild_unlabelled: bool = False
         spare_crops: PositiveInt = 6  # from which the non-matching labels are chosen
-        batch: PositiveInt | None = 4
-        crop: CropSize | None = 128
+        batch: PositiveInt | None = 3
+        crop: CropSize | None = 96
 
     kinds = ("rasters",)
-    tuning_share = 1.0
+    tuning_share = 0.5
     tunes_backbone = False
 
     def __init__(self, backbone: Backbone, options: "Coreseg.Options") -> None:

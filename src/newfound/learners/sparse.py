@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from newfound.core.backbone import Output
-from newfound.core.bank import Prototypes
+from newfound.core.bank import Prototypes, nearest
 from newfound.core.classes import UNLABELLED
 from newfound.core.console import say
 from newfound.core.losses import log_softmax, one_hot, segmentation_loss
@@ -34,7 +34,7 @@ class LookAlikes(nn.Module):
 
     def __init__(self, remembered: Samples, positives: Samples) -> None:
         super().__init__()
-        self.standardise, self.typical = Standardise(), Prototypes()
+        self.standardise, self.typical, self.usual = Standardise(), Prototypes(), Prototypes()
         self.standardise.fit(self._vectors(Samples.join([remembered, positives])))
         old, new = (self.standardise(self._vectors(part)) for part in (remembered, positives))
         self.probe = new_probe(old.shape[1], 2)
@@ -46,6 +46,7 @@ class LookAlikes(nn.Module):
 
         fit_probe(self.probe, batch)
         self.typical.fit(positives.label_free, positives["labels"])
+        self.usual.fit(remembered.label_free, remembered["labels"])
         self.farthest = float(self(positives)[:, 1].quantile(0.99))
 
     @staticmethod
@@ -56,7 +57,11 @@ class LookAlikes(nn.Module):
         """Two columns: the log odds against the old classes, and the log distance from the labelled objects."""
         with torch.autocast(samples["labels"].device.type, enabled=False):
             odds = self.probe(self.standardise(self._vectors(samples))).diff(dim=1)[:, 0]
-            return torch.stack([odds, self.typical(self.typical.standardise(samples.label_free))], 1)
+            # Learned features also see what lies nearby, so the ground beside a new object can pass for it.
+            free = self.usual.standardise(samples.label_free)
+            nearer = nearest(free, self.usual.standardise(self.typical.originals())) < nearest(free, self.usual.centres)
+            distance = self.typical(self.typical.standardise(samples.label_free))
+            return torch.stack([odds.where(nearer, odds.clamp_max(-2)), distance], 1)
 
     def share(self, positives: Samples, unlabelled: Samples) -> float:
         """The class's share of the unlabelled elements, from how many pass a test that only it passes."""
@@ -98,7 +103,7 @@ class SparseLabels(Learner):
             odds, distance = scene.smooth(alike.to(device)(samples), 2).T
             chance = (odds + prior).sigmoid()
             chance = chance.where(distance < alike.farthest, chance.clamp_max(_SURE))
-            chances[label - self.old] = chance.where(~strange, chance.clamp_min(_SURE))
+            chances[label - self.old] = chance.where(~strange | (odds < 0), chance.clamp_min(_SURE))
         return chances
 
     def loss(self, scene: Scene, student: Output, teacher: Output) -> Tensor:

@@ -16,7 +16,8 @@ from newfound.points.formats.units import metres_per_unit
 BLOCK = 64  # voxels to a side of the squares in which points are stored
 GROUND_CELL = 4  # voxels to a side of a terrain cell
 _SURVEYED_FILES = 12
-_DENSITY_CELL_M = 2.0
+_DENSITY_CELLS_M = (0.25, 2.0)  # the finer one measures a room, and serves if the points fill it
+_POINTS_TO_FILL_A_CELL = 50
 
 
 class PointRecipe(BaseModel):
@@ -92,12 +93,16 @@ def _round(length: float) -> float:
 def _density(source: Source, labelling: Labelling) -> float:
     """Points per square metre of the area that holds any."""
     cloud = open_cloud(source)
-    scale = metres_per_unit(cloud)[:2, None] / _DENSITY_CELL_M
-    occupied: set[int] = set()
+    scale = metres_per_unit(cloud)[:2, None]
+    occupied: dict[float, set[int]] = {cell: set() for cell in _DENSITY_CELLS_M}
     count = 0
     for chunk, targets in labelled_chunks(cloud, source, labelling):
         xy = chunk.xyz()[:2] * scale
-        x, y = np.floor(xy[:, np.isfinite(xy).all(axis=0) & (targets != REMOVED)]).astype(np.int64)
-        occupied.update(np.unique((x << 32) + y).tolist())
-        count += len(x)
-    return count / max(len(occupied), 1) / _DENSITY_CELL_M**2
+        xy = xy[:, np.isfinite(xy).all(axis=0) & (targets != REMOVED)]
+        count += xy.shape[1]
+        for cell, cells in list(occupied.items()):
+            x, y = np.floor(xy / cell).astype(np.int64)
+            cells.update(np.unique((x << 32) + y).tolist())
+            if cell < max(occupied) and len(cells) > cloud.count / _POINTS_TO_FILL_A_CELL:
+                del occupied[cell]
+    return count / max(len(occupied[min(occupied)]), 1) / min(occupied) ** 2

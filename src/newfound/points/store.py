@@ -64,6 +64,7 @@ class Store:
         self.own_rows = 0  # later rows were borrowed
         self.brightest = 0.0
         self._added = 0
+        self._aside = 0  # voxels to a side of the squares that are set aside for validation
 
     def add(self, chunk: Chunk, targets: np.ndarray | None = None, labelling: Labelling | None = None) -> None:
         """Add the input's next chunk."""
@@ -114,9 +115,10 @@ class Store:
                 f"{self.name}: its points are scattered over more than {MAX_BLOCKS:,} squares of {BLOCK} voxels; "
                 "check its units, or split it into tiles"
             )
-        if labelling and labelling.part != "all":
-            halves = np.repeat(blocks * 2, np.diff(starts), axis=0) + (rows[:, :2] >= BLOCK // 2)
-            rows[:, TARGET] = labelling.keep_part(rows[:, TARGET].astype(np.int16), *halves.T)
+        if labelling and labelling.part != "all" and len(rows):
+            xy = np.repeat(blocks * BLOCK, np.diff(starts), axis=0) + rows[:, :2].astype(int)
+            self._aside = self._aside or int(np.clip(np.ptp(xy, axis=0).max() // 5, 1, BLOCK // 2))
+            rows[:, TARGET] = labelling.keep_part(rows[:, TARGET].astype(np.int16), *(xy // self._aside).T)
         first = self.rows.append(rows)
         for key, start, end in zip(keys, starts.tolist(), starts[1:].tolist(), strict=False):
             self.pieces[key].append((first + start, end - start))

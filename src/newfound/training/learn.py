@@ -105,7 +105,7 @@ def learn_lesson(model: Model, lesson: Lesson, options: Options, work: Path) -> 
             update={"classes": classes, "calibration": None, "lineage": [*model.card.lineage, step]}
         )
         learned = Model(card, student, memory, model.device_name)
-        comparison = Comparison(model, learned, checks, taught)
+        comparison = Comparison(model, learned, checks, taught, seen=checks is crops)
     figures = comparison.figures() | {"measured_on": "its training data" if checks is crops else "validation data"}
     return learned.calibrated_on(comparison.known()), figures
 

@@ -59,13 +59,14 @@ def carry_memory(old: Model, student: Network, crops: Crops, checks: Crops, taug
 class Comparison:
     """What the old and the new model make of the same crops of the new data."""
 
-    def __init__(self, old: Model, new: Model, crops: Crops, taught: list[int]) -> None:
+    def __init__(self, old: Model, new: Model, crops: Crops, taught: list[int], seen: bool) -> None:
+        """If the new model has `seen` these crops, their new objects are augmented, to stand in for others."""
         self.old, self.new, self.taught = old, new, taught
         rest = [UNLABELLED] if UNLABELLED in crops.counts else taught
 
         def compare(number: int) -> list[np.ndarray]:
             rng = np.random.default_rng(number)
-            scene = balanced(crops, 1, 2 * crops.size, rest if number % 4 else taught, augment=False)(rng)
+            scene = balanced(crops, 1, 2 * crops.size, rest if number % 4 else taught, seen and not number % 4)(rng)
             usable = np.flatnonzero(scene.valid.numpy() & (scene.labels.numpy() != OTHER))
             chosen = rng.permutation(usable)[:_COMPARED_PER_CROP]
             (_, before, old_raw), (_, after, new_raw) = old.run(scene), new.run(scene)

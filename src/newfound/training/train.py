@@ -69,8 +69,9 @@ class Course:
         prepare = partial(self.kind.crops, scratch=work)
         self.crops: Crops = stack.enter_context(closing(prepare(sources, labelling(self.classes))))
         self.val_crops: Crops = stack.enter_context(closing(prepare(self.validation, self.labelling)))
-        if not any(target >= 0 for target in self.val_crops.counts):
-            raise NewfoundError(f"{dataset.name}: its validation data has no labels of the trained classes; add some")
+        for name, crops in (("training", self.crops), ("validation", self.val_crops)):
+            if not any(target >= 0 for target in crops.counts):
+                raise NewfoundError(f"{dataset.name}: its {name} data has no labels of the trained classes; add some")
         self.key = digest([s.fingerprint() for s in sources], labelling(self.classes), self.kind.recipe)
         self._preparation = time.monotonic() - start
         self._memories: dict[str, tuple[Memory, float]] = {}  # of each backbone, with the seconds it took
