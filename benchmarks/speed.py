@@ -176,7 +176,10 @@ class Bench:
         for name in ("point-transformer", "stratified-transformer"):
             backbone = BACKBONES[name]([6], 13, None).eval()
             with torch.inference_mode():
-                row(f"{name}, {len(scene):,} voxels, float32", f"{timed(lambda b=backbone: b(scene), 3):.2f} s")
+                row(
+                    f"{name}, {len(scene):,} voxels, float32",
+                    f"{timed(lambda b=backbone: b(scene), 3 if 'point' in name else 1):.2f} s",
+                )
         xyz = scene.positions
         unsure = np.linalg.norm(xyz - (75, 60, 0), axis=1) < 22
         confidence, neighbours = (

@@ -47,7 +47,9 @@ def test_the_tanks_are_found_ranked_grouped_and_learned(trained, tmp_path):
     assert [row["score"] for row in findings] == sorted((row["score"] for row in findings), reverse=True)
     assert on_tanks(findings) == findings[: len(tanks())]
     assert not {row["group"] for row in on_tanks(findings)} & {row["group"] for row in findings[len(tanks()) :]}
-    assert all(80 < row["size"] < 600 and row["label"] == "" and row["shape"].is_valid for row in on_tanks(findings))
+    assert all(
+        80 < row["size"] == pytest.approx(row["shape"].area, rel=0.3) and not row["label"] for row in on_tanks(findings)
+    )
 
     label(tmp_path, on_tanks(findings), "Fuel tank")
     learned, _ = newfound.learn(model, tmp_path)

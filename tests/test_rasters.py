@@ -105,7 +105,7 @@ def test_window_weights_sum_to_one_everywhere(size, tile):
 def test_shifting_the_window_grid_leaves_no_seam(rgb_model, imagery):
     image = read_tif(imagery / "train_rgb.tif").transpose(1, 2, 0)
     whole, tiled = rgb_model.predict(image), with_recipe(rgb_model, tile=384).predict(image)
-    assert (whole.classes != tiled.classes).mean() < 0.01
+    assert (whole.closest != tiled.closest).mean() < 0.01
     difference = np.abs(whole.score - tiled.score)
     assert max(difference.mean(0).max(), difference.mean(1).max()) < 0.05
 

@@ -25,6 +25,7 @@ _NEARLY_ALL = 0.75  # a class with this share of it labelled is taken to be labe
 _SURE, _DOUBTFUL = 0.7, 0.15
 _STRANGE = 1.3  # an old score that one known element in twenty reaches
 _BY_CHANCE = 0.02  # the share of known elements that are strange and look like the new class anyway
+_PLAINLY_NEARER = 0.5
 _TRUST = 0.6
 _ENERGY_WEIGHT = 0.02
 
@@ -54,14 +55,16 @@ class LookAlikes(nn.Module):
         return torch.cat([samples["features"], samples.label_free], 1)
 
     def forward(self, samples: Samples) -> Tensor:
-        """Two columns: the log odds against the old classes, and the log distance from the labelled objects."""
+        """The log odds against the old classes, the log distance from the new one, and 1 if plainly of an old one."""
         with torch.autocast(samples["labels"].device.type, enabled=False):
             odds = self.probe(self.standardise(self._vectors(samples))).diff(dim=1)[:, 0]
             # Learned features also see what lies nearby, so the ground beside a new object can pass for it.
             free = self.usual.standardise(samples.label_free)
-            nearer = nearest(free, self.usual.standardise(self.typical.originals())) < nearest(free, self.usual.centres)
+            from_old = nearest(free, self.usual.centres)
+            from_new = nearest(free, self.usual.standardise(self.typical.originals()))
+            ordinary = from_old < _PLAINLY_NEARER * from_new
             distance = self.typical(self.typical.standardise(samples.label_free))
-            return torch.stack([odds.where(nearer, odds.clamp_max(-2)), distance], 1)
+            return torch.stack([odds.where(~ordinary, odds.clamp_max(-2)), distance, ordinary], 1)
 
     def share(self, positives: Samples, unlabelled: Samples) -> float:
         """The class's share of the unlabelled elements, from how many pass a test that only it passes."""
@@ -100,10 +103,10 @@ class SparseLabels(Learner):
         samples = Samples.take(scene, teacher, torch.arange(len(scene), device=device))
         strange = self.score(scene, teacher) > _STRANGE
         for label, (alike, prior) in self.partial.items():
-            odds, distance = scene.smooth(alike.to(device)(samples), 2).T
+            odds, distance, ordinary = scene.smooth(alike.to(device)(samples), 2).T
             chance = (odds + prior).sigmoid()
             chance = chance.where(distance < alike.farthest, chance.clamp_max(_SURE))
-            chances[label - self.old] = chance.where(~strange | (odds < 0), chance.clamp_min(_SURE))
+            chances[label - self.old] = chance.where(~strange | (ordinary > 0.5), chance.clamp_min(_SURE))
         return chances
 
     def loss(self, scene: Scene, student: Output, teacher: Output) -> Tensor:
