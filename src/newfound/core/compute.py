@@ -32,6 +32,12 @@ def _tune_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
+def release_memory() -> None:
+    """Give freed pages back. Buffers of ever new sizes leave holes in the heap, which would grow with the input."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def find_device(name: str | None) -> torch.device:
     _tune_memory()
     if name in (None, "auto"):

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from newfound.core.classes import NODATA
-from newfound.core.compute import in_threads, one_ahead
+from newfound.core.compute import in_threads, one_ahead, release_memory
 from newfound.core.console import say
 from newfound.core.kind import Block, Job, Placement
 from newfound.core.spill import Spill
@@ -21,6 +21,7 @@ from newfound.points.store import HEIGHT, TARGET, Key, Store, group_blocks, set_
 
 _RESULT = np.dtype([("score", "<f4"), ("target", "<i2"), ("closest", "u1")], align=True)
 _MOST_TILE_POINTS = 600_000
+_TILES_BETWEEN_RELEASES = 4
 _SPARSER, _DENSER = 5, 50  # beyond these factors, a density is named
 
 
@@ -38,7 +39,9 @@ def predict_cloud(job: Job, recipe: PointRecipe) -> Iterator[Block]:
         _check_density(store, recipe)
         borders.borrow(store, cloud, job.context)
         label = partial(_label_tile, job, store, recipe, results)
-        for done in in_threads(label, _tiles(store, store.own_blocks, recipe.tile // BLOCK)):
+        for number, done in enumerate(in_threads(label, _tiles(store, store.own_blocks, recipe.tile // BLOCK)), 1):
+            if number % _TILES_BETWEEN_RELEASES == 0:
+                release_memory()
             job.advance(0.6 * done / cloud.count)
         for block in stack.enter_context(closing(one_ahead(_in_order(cloud, job, store, records, results)))):
             yield block
