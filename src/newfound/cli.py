@@ -33,6 +33,15 @@ Config = Annotated[Path | None, Option(metavar="FILE", help="Further settings, i
 Split = Annotated[str, Option(help="train, val or test.")]
 
 
+def _for_batch(path: Path, device: str | None) -> "newfound.Model":
+    from newfound.core.compute import keep_no_kernels
+
+    model = newfound.load(path, device)
+    if model.kind.name == "points":
+        keep_no_kernels()
+    return model
+
+
 @app.command()
 def demo(out: Folder = Path("demo"), steps: Steps = None, device: Device = None) -> None:
     """Run the whole loop on a generated town."""
@@ -83,7 +92,9 @@ def predict(
         raise NewfoundError(f"--replace takes codes from 0 to 255, such as 3,4,5, and not '{replace}'")
     options: dict[str, Any] = {"set_classification": set_classification, "replace": map(int, codes)}
     printing.summaries(
-        newfound.predict(model, files, out, **options, false_alarms=false_alarms, scheduler=scheduler, device=device)
+        newfound.predict(
+            _for_batch(model, device), files, out, **options, false_alarms=false_alarms, scheduler=scheduler
+        )
     )
 
 
@@ -115,7 +126,7 @@ def discover(
     device: Device = None,
 ) -> None:
     """Predict, and list the unknown objects in findings.gpkg."""
-    found = newfound.discover(model, files, out, false_alarms=false_alarms, scheduler=scheduler, device=device)
+    found = newfound.discover(_for_batch(model, device), files, out, false_alarms=false_alarms, scheduler=scheduler)
     printing.summaries(found.summaries)
     typer.echo(f"{found.findings} findings in {found.groups} groups: {found.path}. Next: newfound review {out}")
 

@@ -17,19 +17,25 @@ from newfound.core.errors import NewfoundError, one_line
 
 A = TypeVar("A")
 B = TypeVar("B")
+_KERNEL_CACHES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
 MAX_TILE_THREADS = 8  # each holds one tile in memory
 
 
 @cache
 def _tune_memory() -> None:
     # oneDNN keeps a kernel for each shape, and every tile of points has new ones. An image network needs about 220.
-    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    for name in _KERNEL_CACHES:
         os.environ.setdefault(name, "300")
     # Have glibc reuse large buffers. Faulting them in afresh each time would take a third of the run.
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold, arena_max = -1, -3, -8
         for option, value in ((trim_threshold, 256 << 20), (mmap_threshold, 32 << 20), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def keep_no_kernels() -> None:
+    """For a process that will only predict points, and so never meets a shape twice. It must not have computed yet."""
+    os.environ.update(zip(_KERNEL_CACHES, ("0", "1"), strict=True))
 
 
 def release_memory() -> None:
