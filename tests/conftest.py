@@ -1,5 +1,6 @@
 """Small generated data, and small models trained on it once for the whole run."""
 
+import os
 import sys
 
 import pytest
@@ -9,6 +10,7 @@ import newfound
 from newfound import cli
 from newfound.town.datasets import write_datasets
 
+os.environ["OMP_NUM_THREADS"] = "1"  # so that seeded training gives the same models whatever the number of cores
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

@@ -167,3 +167,15 @@ def test_eight_bit_colour_in_sixteen_bit_fields_gives_the_same_labels(cloud, lid
 def test_bfloat16_agrees_with_float32(point_model, cloud, clean, monkeypatch):
     monkeypatch.setenv("NEWFOUND_FLOAT32", "1")
     assert changed(point_model.predict(cloud).classes, clean.classes) < 0.005
+
+
+def test_tiles_side_by_side_on_several_threads_give_the_same_labels(point_model, cloud):
+    import torch
+
+    model = with_recipe(point_model, tile=64)
+    alone, threads = model.predict(cloud), torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        assert changed(model.predict(cloud).classes, alone.classes) < 1e-3
+    finally:
+        torch.set_num_threads(threads)
