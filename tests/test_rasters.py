@@ -106,8 +106,9 @@ def test_shifting_the_window_grid_leaves_no_seam(rgb_model, imagery):
     image = read_tif(imagery / "train_rgb.tif").transpose(1, 2, 0)
     whole, tiled = rgb_model.predict(image), with_recipe(rgb_model, tile=384).predict(image)
     assert (whole.closest != tiled.closest).mean() < 0.01
-    difference = np.abs(whole.score - tiled.score)
-    assert max(difference.mean(0).max(), difference.mean(1).max()) < 0.05
+    difference = whole.score - tiled.score
+    steps = [np.abs(np.diff(difference, axis=axis)).mean(1 - axis).max() for axis in (0, 1)]  # along any row or column
+    assert np.abs(difference).mean() < 0.03 and max(steps) < 0.02
 
 
 @pytest.mark.parametrize("grid", [GRID @ Affine.rotation(30), GRID @ Affine.scale(1, -1), GRID @ Affine.scale(1, 1.05)])
