@@ -11,6 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from newfound.core.backbone import Backbone, Output
+from newfound.core.bank import Prototypes
 from newfound.core.classes import OTHER
 from newfound.core.samples import Memory, Samples
 from newfound.core.settings import Settings
@@ -61,6 +62,27 @@ def test_msp_and_maxlogit():
 def test_knn():
     expected = NearestNeighbors(n_neighbors=4).fit(normalize(FEATURES)).kneighbors(normalize(FEATURES))[0].mean(1)
     assert expected == score(*make("knn", neighbours=4, per_class=900))
+
+
+def test_prototypes_measure_to_any_class_or_to_the_given_ones():
+    """With few samples each is a prototype. The fourth class has none, and so takes them all."""
+    bank, labels = Prototypes(), torch.tensor(LABELS[:50])
+    known = bank.fit(torch.tensor(FEATURES[:50]), labels, 4)
+    queries, shares = bank.standardise(torch.tensor(FEATURES[50:])), special.softmax(FEATURES[50:, :4], 1)
+    logs = np.log(spatial.distance.cdist(queries, known) + 1e-3)
+    by_class = np.column_stack([*(logs[:, LABELS[:50] == label].min(1) for label in range(3)), logs.min(1)])
+    assert bank(queries).numpy() == pytest.approx(logs.min(1), abs=1e-4)
+    assert bank(queries, torch.tensor(shares)).numpy() == pytest.approx((by_class * shares).sum(1), abs=1e-4)
+
+
+def test_a_patchs_details_depend_on_its_own_valid_pixels():
+    image, valid = torch.rand(1, 3, 32, 32, generator=torch.Generator().manual_seed(0)), torch.ones(1, 32, 32) > 0
+    valid[:, :, :4] = False
+    details = RasterScene(image * valid, valid, None, 4).details.numpy()
+    light = np.sqrt(image[0, :, :8, 4:8].numpy().reshape(3, 4, 2, 2, 2).mean((0, 2, 4)))
+    assert details[0, -4:-2] == pytest.approx([light.max(), light.min()], abs=1e-5)
+    image[:, :, 16:], image[:, :, :, 16:] = 0.1, 0.9
+    assert (RasterScene(image * valid, valid, None, 4).details[0].numpy() == details[0]).all()
 
 
 def test_openmax():

@@ -10,6 +10,7 @@ from helpers import arrays_of, read_tif
 
 import newfound
 from newfound.detectors import DETECTORS
+from newfound.learners import LEARNERS
 from newfound.training import loop
 
 
@@ -52,9 +53,11 @@ def test_a_removed_class_reaches_nothing_in_the_model(town, kind):
     assert not same(train(False, "unlabelled"), train(True, "unlabelled"))
 
 
-def test_a_killed_run_resumes_to_the_same_model(lidar, tmp_path, monkeypatch, capsys):
-    def train(name):
-        return newfound.train(lidar / "dataset.toml", tmp_path / name, steps=8, config=quick("points", detector="msp"))
+def test_a_killed_run_resumes_to_the_same_model_even_with_another_detector(lidar, tmp_path, monkeypatch):
+    def train(name, detector="msp"):
+        return newfound.train(
+            lidar / "dataset.toml", tmp_path / name, steps=8, detector=detector, config=quick("points")
+        )
 
     whole, step, steps = train("whole.safetensors"), loop._Module.training_step, []
 
@@ -67,7 +70,7 @@ def test_a_killed_run_resumes_to_the_same_model(lidar, tmp_path, monkeypatch, ca
     monkeypatch.setattr(loop, "CHECKPOINT_INTERVAL", timedelta(microseconds=1))
     monkeypatch.setattr(loop._Module, "training_step", dying)
     with pytest.raises(RuntimeError, match="killed"):
-        train("resumed.safetensors")
+        train("resumed.safetensors", "pdf")
     assert not (tmp_path / "resumed.safetensors").exists()
     assert same(train("resumed.safetensors"), whole)
     assert steps == [0, 1, 2, 3, 4, 5, 5, 6, 7]
@@ -194,10 +197,35 @@ def test_coreseg_rebuilds_better_under_the_right_class(imagery, tmp_path):
     assert "as building" in (tmp_path / "r.html").read_text()
 
 
-@pytest.mark.parametrize("backbone", ["point-transformer", "stratified-transformer"])
-@pytest.mark.parametrize("detector", ["fused", "pdf", "openpcs"])
-def test_every_point_backbone_keeps_the_contract(lidar, tmp_path, backbone, detector, few_samples):
+TRANSFORMERS = ["point-transformer", "stratified-transformer"]
+
+
+def on_a_transformer(lidar, path, backbone, detector):
+    """A model that has kept the contract, its scene, and a dataset of a new class."""
     config = {"backbone": backbone, "detector": detector, "width": 8, "training": {"crop": 32, "batch": 2}}
-    model, scene = contract("points", lidar, tmp_path / "m.safetensors", config)
-    learned, _ = newfound.learn(model, newfound.Dataset.from_arrays({"building": 6}, [scene]), add="building", steps=1)
+    model, scene = contract("points", lidar, path / "m.safetensors", config)
+    return model, scene, newfound.Dataset.from_arrays({"building": 6}, [scene])
+
+
+@pytest.mark.parametrize("backbone", TRANSFORMERS)
+@pytest.mark.parametrize(
+    "detector",
+    [
+        pytest.param(name, marks=() if name in ("fused", "pdf", "openpcs") else pytest.mark.slow)
+        for name in DETECTORS.entries
+        if "points" in DETECTORS[name].kinds
+    ],
+)
+def test_every_point_backbone_keeps_the_contract(lidar, tmp_path, backbone, detector, few_samples):
+    model, scene, data = on_a_transformer(lidar, tmp_path, backbone, detector)
+    learned, _ = newfound.learn(model, data, add="building", steps=1)
     assert np.isfinite(learned.predict(scene).score).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backbone", TRANSFORMERS)
+def test_every_learner_teaches_a_transformer(lidar, tmp_path, backbone, few_samples):
+    model, scene, data = on_a_transformer(lidar, tmp_path, backbone, "msp")
+    for learner in LEARNERS.entries:
+        learned, _ = newfound.learn(model, data, add="building", learner=learner, steps=1)
+        assert len(learned.classes) == 3 and np.isfinite(learned.predict(scene).score).all(), learner

@@ -17,9 +17,15 @@ def features(output: Output, levels: int = FEATURE_LEVELS) -> Tensor:
     return torch.cat([output.lifted(values, level) for level, values in enumerate(output.levels[:levels])], 1)
 
 
+def patch_columns(scene: Scene, output: Output) -> dict[str, Tensor]:
+    """What describes each patch without training having shaped it."""
+    columns = {"descriptors": scene.descriptors, "details": scene.details, "frozen": output.frozen}
+    return {name: values for name, values in columns.items() if values is not None}
+
+
 @dataclass
 class Samples:
-    """Columns: `labels`, `logits`, `features`, `descriptors`, and `frozen` and `other` where the network has them."""
+    """Columns: `labels`, `logits`, `features`, `descriptors`, and if there are any, `details`, `frozen` and `other`."""
 
     columns: dict[str, Tensor]
 
@@ -27,9 +33,7 @@ class Samples:
     def take(cls, scene: Scene, output: Output, elements: Tensor) -> "Samples":
         patches = scene.patch_of(elements)
         columns = {"logits": output.logits[elements], "features": features(output)[elements]}
-        columns["descriptors"] = scene.descriptors[patches]
-        if output.frozen is not None:
-            columns["frozen"] = output.frozen[patches]
+        columns |= {name: values[patches] for name, values in patch_columns(scene, output).items()}
         if output.other is not None:
             columns["other"] = output.other[elements]
         floats = {name: values.float() for name, values in columns.items()}
@@ -48,7 +52,7 @@ class Samples:
 
     @property
     def label_free(self) -> Tensor:
-        """The columns that training has not shaped."""
+        """Columns that training has not shaped, and that every model file has."""
         return torch.cat([self[name] for name in ("descriptors", "frozen") if name in self.columns], 1)
 
     def rows(self, index: Tensor) -> "Samples":

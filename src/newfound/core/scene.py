@@ -24,8 +24,17 @@ class Scene(ABC):
     def descriptors(self) -> Tensor:
         """Geometry, or colour and texture, that no label has shaped. A row describes a patch of elements."""
 
+    @property
+    def details(self) -> Tensor | None:
+        """Further descriptors of each patch by itself, where the first also take in its surroundings."""
+        return None
+
     def spread(self, values: Tensor) -> Tensor:
         """Carry (patches, C) values to the elements."""
+        return values
+
+    def condense(self, values: Tensor) -> Tensor:
+        """Average (N, C) values over each patch."""
         return values
 
     def patch_of(self, elements: Tensor) -> Tensor:

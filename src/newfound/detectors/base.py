@@ -17,7 +17,7 @@ from newfound.core.settings import CropSize, Schedule, Schema
 class Tuning(Schema):
     """The options of a detector that has a training phase of its own, after the closed-set one.
 
-    They override those of `Training`.
+    All but the last override those of `Training`.
     """
 
     steps: PositiveInt | None = None
@@ -27,6 +27,7 @@ class Tuning(Schema):
     epochs: PositiveInt | None = None
     weight_decay: NonNegativeFloat | None = None
     schedule: Schedule | None = None
+    unlabelled_crops: bool = False  # whether to centre crops on unlabelled elements too, as on one more class
 
 
 @dataclass

@@ -18,7 +18,11 @@ from newfound.core.files import atomic
 from newfound.core.settings import Settings
 from newfound.model.calibration import Calibration
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# A card holds only the options that were given. These were the default detector's others, for rasters in format 1.
+_FUSED_IN_FORMAT_1 = dict(
+    descriptors=1, details=0, frozen=1.5, features=0, outliers=1, energy=1.5, other=12, smoothing=60, conditional=False
+)
 
 
 class Step(BaseModel):
@@ -74,6 +78,14 @@ def is_model(path: Path) -> bool:
         return stream.read(24)[8:] == b'{"__metadata__":'
 
 
+def _migrated(card: Card, version: int) -> Card:
+    if version == 1 and card.kind == "rasters" and card.settings.detector == "fused":
+        card.settings = card.settings.model_copy(
+            update={"detector_options": _FUSED_IN_FORMAT_1 | card.settings.detector_options}
+        )
+    return card
+
+
 def read_model(path: Path) -> tuple[Card, dict[str, Tensor]]:
     if not path.is_file():
         raise NewfoundError(f"{path}: no such model file; make one with `newfound train`")
@@ -89,6 +101,6 @@ def read_model(path: Path) -> tuple[Card, dict[str, Tensor]]:
             tensors = {name: stored.get_tensor(name).clone() for name in stored.keys()}  # noqa: SIM118
         if checksum(metadata["card"], tensors) != metadata["checksum"]:
             raise ValueError("its checksum does not match")
-        return Card.model_validate(json.loads(metadata["card"])), tensors
+        return _migrated(Card.model_validate(json.loads(metadata["card"])), version), tensors
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
         raise NewfoundError(f"{path}: is damaged or not a model ({one_line(error)[:120]}); copy it again") from error

@@ -2,10 +2,11 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, pad
+from torch.nn.functional import avg_pool2d, max_pool2d, pad
 
 PATCH = 8
 _MOST_COLOURS = 8
+_GRAINS = (8, 4, 2, 1)
 
 
 def describe(image: Tensor, valid: Tensor) -> Tensor:
@@ -19,7 +20,7 @@ def describe(image: Tensor, valid: Tensor) -> Tensor:
     own = [level.sqrt(), (colour[:, 1:] - level) / (level + 0.1)]
 
     grey = image[:, :3].mean(1, keepdim=True).contiguous()
-    for size in (8, 4, 2, 1):  # the strength of edges, from single pixels to whole patches
+    for size in _GRAINS:  # the strength of edges, from single pixels to whole patches
         across = pad(grey.diff(dim=3) * (weight[..., 1:] * weight[..., :-1]), (0, 1))
         down = pad(grey.diff(dim=2) * (weight[..., 1:, :] * weight[..., :-1, :]), (0, 0, 0, 1))
         share = avg_pool2d(weight, size).clamp_min(1e-3)
@@ -40,6 +41,21 @@ def describe(image: Tensor, valid: Tensor) -> Tensor:
     lines = [box(direction, size) for size in (3, 7)]
     alignment = [torch.hypot(line[:, :1], line[:, 1:2]) / (line[:, 2:] + 1e-4) for line in lines]
     return torch.cat([near, around(near, 5), *alignment, own[0] - around(own[0], 9)], 1)
+
+
+def detail(image: Tensor, valid: Tensor, described: Tensor) -> Tensor:
+    """Each patch's own part of `described`, then its lightest and darkest, how its hue varies, and its skew."""
+    weight = avg_pool2d(valid[:, None].float(), 2)
+    colour, usable = avg_pool2d(image[:, :3], 2).contiguous() / weight.clamp_min(1e-3), (weight > 0.4).float()
+    grey = colour.mean(1, keepdim=True).clamp_min(0)
+    light, hue, size = grey.sqrt(), (colour - grey) / (grey + 0.1) * usable, PATCH // 2
+    share = avg_pool2d(usable, size).clamp_min(1e-3)
+    lightest, darkest = max_pool2d(light * usable, size), 1 - max_pool2d((1 - light) * usable, size)
+    variance = avg_pool2d(hue.square(), size) / share - (avg_pool2d(hue, size) / share).square()
+    mottling = (variance.sum(1, keepdim=True).clamp_min(0).sqrt() + 0.004).log()
+    skew = (lightest + darkest - 2 * described[:, :1]) / ((lightest - darkest).abs() + 0.03)
+    own = described[:, : min(image.shape[1], _MOST_COLOURS) + len(_GRAINS)]
+    return torch.cat([own, lightest, darkest, mottling, skew.clamp(-2, 2)], 1)
 
 
 def box(values: Tensor, size: int) -> Tensor:

@@ -10,7 +10,7 @@ from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from newfound.core.classes import UNLABELLED
 from newfound.core.scene import Scene
-from newfound.rasters.descriptors import PATCH, box, describe
+from newfound.rasters.descriptors import PATCH, box, describe, detail
 
 MULTIPLE = 32  # sizes are padded to this, the coarsest stride of any backbone
 _EDGE = 0.04  # a difference of colour, in roots of the full range
@@ -79,6 +79,11 @@ class RasterScene(Scene):
         with torch.autocast(self.image.device.type, enabled=False):
             return flat(describe(self.image, self.seen))
 
+    @cached_property
+    def details(self) -> Tensor:
+        with torch.autocast(self.image.device.type, enabled=False):
+            return flat(detail(self.image, self.seen, as_maps(self.descriptors, self.patch_shape)))
+
     def relabelled(self, labels: Tensor) -> Self:
         changed = super().relabelled(labels)
         changed.targets = labels.view(-1, *self.shape).repeat_interleave(self.cell, 1).repeat_interleave(self.cell, 2)
@@ -88,6 +93,9 @@ class RasterScene(Scene):
         weight = flat(avg_pool2d(self.valid.view(-1, 1, *self.shape).float(), PATCH // self.cell)).square() + 1e-6
         both = lift(self.patch_shape, self.shape, torch.cat([values * weight, weight], 1))
         return both[:, :-1] / both[:, -1:]
+
+    def condense(self, values: Tensor) -> Tensor:
+        return flat(resized(as_maps(values, self.shape), self.patch_shape))
 
     def patch_of(self, elements: Tensor) -> Tensor:
         per = PATCH // self.cell

@@ -28,6 +28,7 @@ from newfound.model.network import Network
 from newfound.training.optimisers import optimiser, scheduler
 
 CHECKPOINT_INTERVAL = timedelta(seconds=20)
+_DETECTOR = "network.detector."
 
 
 @dataclass
@@ -105,6 +106,12 @@ class _Module(lightning.LightningModule):
         network.eval().requires_grad_(False)
         for module in phase.trained:
             module.requires_grad_().train()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Every detector shares the closed-set phase, so the run that began it may have had another."""
+        if self.network.detector not in self.phase.trained:
+            shared = {name: v for name, v in checkpoint["state_dict"].items() if not name.startswith(_DETECTOR)}
+            checkpoint["state_dict"] = shared | self.network.detector.state_dict(prefix=_DETECTOR)
 
     def train_dataloader(self) -> Iterator[Scene]:
         """A batch depends only on the seed, the step and the process, so a resumed run sees the same ones."""

@@ -106,10 +106,11 @@ class Course:
         options = detector.options
         own = training.model_copy(update=options.model_dump(include=set(Training.model_fields), exclude_none=True))
         share = options.epochs / training.epochs if options.epochs and training.epochs else detector.tuning_share
+        targets = sorted(self.crops.counts.keys() - {REMOVED}) if options.unlabelled_crops else ()
 
         def tuning_batch(rng: np.random.Generator) -> Scene:
             return detector.batch(
-                lambda count: balanced(self.crops, count, own.crop, rescale=detector.rescales_objects)(rng),
+                lambda count: balanced(self.crops, count, own.crop, targets, rescale=detector.rescales_objects)(rng),
                 own.crops_per_device(batch),
             )
 
