@@ -80,7 +80,7 @@ def test_a_patchs_details_depend_on_its_own_valid_pixels():
     valid[:, :, :4] = False
     details = RasterScene(image * valid, valid, None, 4).details.numpy()
     light = np.sqrt(image[0, :, :8, 4:8].numpy().reshape(3, 4, 2, 2, 2).mean((0, 2, 4)))
-    assert details[0, -4:-2] == pytest.approx([light.max(), light.min()], abs=1e-5)
+    assert details[0, -3:-1] == pytest.approx([light.max(), light.min()], abs=1e-5)
     image[:, :, 16:], image[:, :, :, 16:] = 0.1, 0.9
     assert (RasterScene(image * valid, valid, None, 4).details[0].numpy() == details[0]).all()
 

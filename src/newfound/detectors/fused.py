@@ -27,7 +27,7 @@ from newfound.detectors.base import Detector
 
 # On points, the logits' size measured worse than nothing.
 _FOR_POINTS = {"descriptors": 2, "outliers": 1, "other": 6, "smoothing": 20}
-_FOR_RASTERS = {"details": 1.5, "frozen": 3, "features": 3, "outliers": 2, "energy": 1, "other": 25, "smoothing": 40}
+_FOR_RASTERS = {"details": 1.5, "frozen": 2, "features": 2, "outliers": 3, "energy": 1.5, "other": 25, "smoothing": 40}
 
 
 class Fused(Detector):

@@ -105,7 +105,8 @@ def _relief(
         first = members[starts[voxel]]
         i, j, z = int(points[first, X]), int(points[first, Y]), table[voxel, Z]
         for k in range(3):
-            result[voxel, k] = squash(z - min(floors[k, i, j], z), 0.5 + 0.75 * k)
+            floor = floors[k, i, j]  # there is none where all the points around lie deep under the terrain
+            result[voxel, k] = squash(z - min(floor, z), 0.5 + 0.75 * k) if np.isfinite(floor) else 0
         result[voxel, 3] = squash(table[voxel, HEIGHT], 12.0)
         spread = 0.0
         for k in range(starts[voxel], starts[voxel + 1]):

@@ -44,18 +44,18 @@ def describe(image: Tensor, valid: Tensor) -> Tensor:
 
 
 def detail(image: Tensor, valid: Tensor, described: Tensor) -> Tensor:
-    """Each patch's own part of `described`, then its lightest and darkest, how its hue varies, and its skew."""
+    """Each patch's own colour and edges from `described`, then its lightest and darkest parts, and its skew.
+
+    Edges between single pixels are left out: they tell more of the camera and the compression than of the ground.
+    """
     weight = avg_pool2d(valid[:, None].float(), 2)
-    colour, usable = avg_pool2d(image[:, :3], 2).contiguous() / weight.clamp_min(1e-3), (weight > 0.4).float()
-    grey = colour.mean(1, keepdim=True).clamp_min(0)
-    light, hue, size = grey.sqrt(), (colour - grey) / (grey + 0.1) * usable, PATCH // 2
-    share = avg_pool2d(usable, size).clamp_min(1e-3)
-    lightest, darkest = max_pool2d(light * usable, size), 1 - max_pool2d((1 - light) * usable, size)
-    variance = avg_pool2d(hue.square(), size) / share - (avg_pool2d(hue, size) / share).square()
-    mottling = (variance.sum(1, keepdim=True).clamp_min(0).sqrt() + 0.004).log()
+    light = (avg_pool2d(image[:, :3].mean(1, keepdim=True), 2) / weight.clamp_min(1e-3)).clamp_min(0).sqrt()
+    lightest = max_pool2d(light * (weight > 0.4), PATCH // 2)
+    darkest = 1 - max_pool2d((1 - light) * (weight > 0.4), PATCH // 2)
     skew = (lightest + darkest - 2 * described[:, :1]) / ((lightest - darkest).abs() + 0.03)
-    own = described[:, : min(image.shape[1], _MOST_COLOURS) + len(_GRAINS)]
-    return torch.cat([own, lightest, darkest, mottling, skew.clamp(-2, 2)], 1)
+    colours = min(image.shape[1], _MOST_COLOURS)
+    edges = described[:, colours + 1 : colours + len(_GRAINS)]
+    return torch.cat([described[:, :colours], edges, lightest, darkest, skew.clamp(-2, 2)], 1)
 
 
 def box(values: Tensor, size: int) -> Tensor:
