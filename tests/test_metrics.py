@@ -1,12 +1,18 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
+from sklearn.cluster import DBSCAN
 
 from newfound.core.kind import Block
+from newfound.evaluation.evaluate import _Glance
 from newfound.evaluation.metrics import Tally
 from newfound.model.calibration import Calibration, sample_known
+from newfound.rasters.scene import RasterScene
 
 seeds = st.integers(0, 10_000)
 
@@ -76,3 +82,13 @@ def test_a_class_that_is_rare_in_validation_does_not_bear_the_false_alarms():
 
 def test_a_constant_score_flags_nothing():
     assert fitted(np.ones(500), np.zeros(500, int))(np.ones(3)).max() == 0
+
+
+@given(st.integers(0, 10_000))
+def test_fragmentation_counts_the_flagged_cells_in_small_pieces(seed):
+    flagged = np.random.default_rng(seed).random((32, 32)) < 0.17
+    scene = RasterScene(torch.zeros(1, 3, 32, 32), torch.ones(1, 32, 32, dtype=bool), None, 1)
+    glance = _Glance(flagged.size, 0.5, pictures=False, fragments=True)
+    glance(scene, None, SimpleNamespace(score=flagged.ravel()), SimpleNamespace(own=np.ones(flagged.size, bool)))
+    sizes = np.bincount(DBSCAN(eps=2.3, min_samples=1).fit_predict(np.argwhere(flagged)))
+    assert (glance.in_specks, glance.flagged) == (sizes[sizes < 16].sum(), flagged.sum())

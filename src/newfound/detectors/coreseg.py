@@ -53,14 +53,16 @@ class Decoder(nn.Module):
 
 class Coreseg(Detector):
     class Options(Tuning):
-        learning_rate: PositiveFloat | None = 3e-3
-        width: PositiveInt = 6  # the paper's is 64
-        match_weight: Annotated[float, Field(gt=0, le=1)] = 0.9
-        dropout: Annotated[float, Field(ge=0, lt=1)] | None = None  # by default 0.5 at the paper's width, less below
+        """The defaults suit a few minutes on a CPU. The recipes have the paper's."""
+
+        learning_rate: PositiveFloat | None = 0.01
+        width: PositiveInt = 6
+        match_weight: Annotated[float, Field(gt=0, le=1)] = 0.7
+        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
         rebuild_unlabelled: bool = False
         spare_crops: PositiveInt = 6  # from which the non-matching labels are chosen
-        batch: PositiveInt | None = 3
-        crop: CropSize | None = 96
+        batch: PositiveInt | None = 8  # in fewer crops, batch norm hides how bright they are
+        crop: CropSize | None = 64
 
     kinds = ("rasters",)
     tuning_share = 0.5
@@ -74,8 +76,7 @@ class Coreseg(Detector):
             for level, given in enumerate(backbone.map_widths)
         )
         self.gamma, self.beta = LabelEncoder(self.classes, width), LabelEncoder(self.classes, width)
-        dropout = min(0.5, width / 128) if options.dropout is None else options.dropout
-        self.decoder = Decoder(backbone.bands, self.classes, width, dropout)
+        self.decoder = Decoder(backbone.bands, self.classes, width, options.dropout)
         initialise(self)
         self.to(memory_format=torch.channels_last)
         self._constant: dict[int, Film] = {}

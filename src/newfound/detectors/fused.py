@@ -25,9 +25,18 @@ from newfound.core.scene import Scene
 from newfound.core.settings import Schema
 from newfound.detectors.base import Detector
 
-# On points, the logits' size measured worse than nothing.
+# On points, the logits' size measured worse than nothing, and features or conditions raised the false alarms.
 _FOR_POINTS = {"descriptors": 2, "outliers": 1, "other": 6, "smoothing": 20}
-_FOR_RASTERS = {"details": 1.5, "frozen": 2, "features": 2, "outliers": 3, "energy": 1.5, "other": 25, "smoothing": 40}
+_FOR_RASTERS = {
+    "details": 1.5,
+    "frozen": 2,
+    "features": 2,
+    "outliers": 3,
+    "energy": 1.5,
+    "other": 25,
+    "smoothing": 40,
+    "conditional": True,
+}
 
 
 class Fused(Detector):
@@ -49,7 +58,7 @@ class Fused(Detector):
 
     def __init__(self, backbone: Backbone, options: "Fused.Options") -> None:
         super().__init__(backbone, options)
-        defaults = _FOR_RASTERS | {"conditional": True} if backbone.map_widths else _FOR_POINTS
+        defaults = _FOR_RASTERS if backbone.map_widths else _FOR_POINTS
         self.wanted = {
             name: weight for name, weight in (defaults | options.model_dump(exclude_none=True)).items() if weight
         }

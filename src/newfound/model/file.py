@@ -20,9 +20,17 @@ from newfound.model.calibration import Calibration
 
 FORMAT_VERSION = 2
 # A card holds only the options that were given. These were the default detector's others, for rasters in format 1.
-_FUSED_IN_FORMAT_1 = dict(
-    descriptors=1, details=0, frozen=1.5, features=0, outliers=1, energy=1.5, other=12, smoothing=60, conditional=False
-)
+_FUSED_IN_FORMAT_1 = {
+    "descriptors": 1,
+    "details": 0,
+    "frozen": 1.5,
+    "features": 0,
+    "outliers": 1,
+    "energy": 1.5,
+    "other": 12,
+    "smoothing": 60,
+    "conditional": False,
+}
 
 
 class Step(BaseModel):
