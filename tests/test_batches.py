@@ -13,6 +13,10 @@ import pytest
 from helpers import NEWFOUND, read_tif, visible_files
 
 import newfound
+from newfound.core.classes import Class
+from newfound.core.kind import Block, Style
+from newfound.rasters.raster import Raster, Window
+from newfound.rasters.writer import write_rasters
 
 
 @pytest.fixture
@@ -76,6 +80,24 @@ def test_a_full_disk_leaves_earlier_outputs_whole(trained, tmp_path):
     result = subprocess.run([*command, "--false-alarms", "0.1"], capture_output=True, text=True, preexec_fn=limit)
     assert result.returncode == 2 and "Traceback" not in result.stderr
     assert {name: (tmp_path / name).read_bytes() for name in visible_files(tmp_path)} == before
+
+
+def test_a_raster_cut_short_anywhere_is_noticed(tmp_path):
+    raster = Raster()
+    raster.shape = (300, 530)
+    score = np.random.default_rng(0).integers(4, size=raster.shape).astype(np.float32)
+    block = Block(np.zeros(raster.shape, np.uint8), score, None, None, Window(0, 0, 530, 300))
+    paths = [tmp_path / name for name in ("classes.tif", "score.tif", "names.xml")]
+    style = Style((Class(name="road", code=1),), 2.5)
+    write_rasters(raster, [block], paths, style)
+    size, usual = paths[1].stat().st_size, resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        for room in range(size - 1, size // 4, -size // 150):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, usual[1]))
+            with pytest.raises(OSError):
+                write_rasters(raster, [block], [path.with_stem(f"{path.stem}{room}") for path in paths], style)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 
 
 def copies(lidar, folder, count):

@@ -107,7 +107,7 @@ def test_a_damaged_or_newer_model_gets_a_clear_error(point_model, tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(newfound.NewfoundError, match="damaged"):
             newfound.load(path)
-    safetensors.torch.save_file({}, path, {"newfound_format": "2"})
+    safetensors.torch.save_file({}, path, {"newfound_format": "99"})
     with pytest.raises(newfound.NewfoundError, match="upgrade newfound"):
         newfound.load(path)
 

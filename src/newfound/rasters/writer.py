@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import rasterio
+from rasterio._err import CPLE_BaseError
 from rasterio.enums import Resampling
 
 from newfound.core.classes import NODATA, UNKNOWN, UNKNOWN_COLOUR
@@ -32,11 +33,10 @@ def write_rasters(raster: Raster, blocks: Iterable[Block], paths: Sequence[Path]
         for block in blocks:
             classes.write(style.codes(block)[0], 1, window=block.payload.ranges)
             scores.write(block.score, 1, window=block.payload.ranges)
-        factors = [2**power for power in range(1, max(2, (max(raster.shape) // BLOCK_ROWS).bit_length() + 1))]
-        for dataset in (classes, scores) if max(raster.shape) > 1 else ():
-            dataset.build_overviews(factors, Resampling.nearest)
     for path in paths[:2]:
-        _check_whole(path)
+        _check_whole(path, 0)  # first, since GDAL crashes if it builds overviews of a file that was cut short
+        if max(raster.shape) > 1:
+            _add_overviews(path, max(1, (max(raster.shape) // BLOCK_ROWS).bit_length()))
     root = ElementTree.Element("PAMDataset")
     listed = ElementTree.SubElement(ElementTree.SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
     for code in range(NODATA):
@@ -53,11 +53,26 @@ def _profile(raster: Raster) -> dict[str, Any]:
     return profile if raster.transform.is_identity else profile | {"transform": raster.transform}
 
 
-def _check_whole(path: Path) -> None:
+def _no_room(path: Path) -> OSError:
+    return OSError(f"could not write all of {path.parent}; check that the disk has room")
+
+
+def _add_overviews(path: Path, count: int) -> None:
+    try:
+        with gdal_settings(), rasterio.Env(ZLEVEL_OVERVIEW=1), rasterio.open(path, "r+") as dataset:
+            dataset.build_overviews([2 ** (level + 1) for level in range(count)], Resampling.nearest)
+    except CPLE_BaseError as error:
+        raise _no_room(path) from error
+    _check_whole(path, count)
+
+
+def _check_whole(path: Path, overviews: int) -> None:
     """GDAL writes its last blocks when a file is closed, and rasterio does not report it if that fails."""
     size = path.stat().st_size
     with rasterio.open(path) as dataset:
-        for level in (None, *range(len(dataset.overviews(1)))):
+        if len(dataset.overviews(1)) != overviews:
+            raise _no_room(path)
+        for level in (None, *range(overviews)):
             shrink = BLOCK_ROWS * (1 if level is None else 2 ** (level + 1))
             for y, x in np.ndindex(-(-dataset.height // shrink), -(-dataset.width // shrink)):
                 start, length = (
@@ -65,4 +80,4 @@ def _check_whole(path: Path) -> None:
                     for what in ("OFFSET", "SIZE")
                 )
                 if not length or start + length > size:
-                    raise OSError(f"could not write all of {path.parent}; check that the disk has room")
+                    raise _no_room(path)
