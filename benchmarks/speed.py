@@ -181,7 +181,7 @@ class Bench:
                     f"{timed(lambda b=backbone: b(scene), 3 if 'point' in name else 1):.2f} s",
                 )
         xyz = scene.positions
-        unsure = np.linalg.norm(xyz - (75, 60, 0), axis=1) < 24.5
+        unsure = np.linalg.norm(xyz - (75, 60, 0), axis=1) < 26
         confidence, neighbours = (
             np.where(unsure, rng.uniform(0.2, 0.8, len(xyz)), rng.normal(0.97, 0.01, len(xyz))),
             ball(xyz, 2.5, 34),

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.cluster import DBSCAN
 
+from newfound.core.errors import NewfoundError
 from newfound.core.kind import Block
 from newfound.evaluation.evaluate import _Glance
 from newfound.evaluation.metrics import Tally
@@ -92,3 +93,9 @@ def test_fragmentation_counts_the_flagged_cells_in_small_pieces(seed):
     glance(scene, None, SimpleNamespace(score=flagged.ravel()), SimpleNamespace(own=np.ones(flagged.size, bool)))
     sizes = np.bincount(DBSCAN(eps=2.3, min_samples=1).fit_predict(np.argwhere(flagged)))
     assert (glance.in_specks, glance.flagged) == (sizes[sizes < 16].sum(), flagged.sum())
+
+
+def test_scores_that_are_not_numbers_are_refused_as_a_calibration():
+    labels = np.zeros(500, int)
+    with pytest.raises(NewfoundError, match="diverged"):
+        Calibration.fit(sample_known([block(np.full(500, np.nan), labels, labels)], 1), False)

@@ -57,6 +57,8 @@ class Calibration(BaseModel):
         wanted = np.concatenate([-np.log10(np.linspace(1, 0.1, 91)), np.linspace(1, last, 100)])
         knots = np.unique(np.searchsorted(scores, wanted).clip(max=len(values) - 1))
         values, scores = values[knots], scores[knots]
+        if not np.isfinite([*values, *offsets]).all():
+            raise NewfoundError("the network's scores are not numbers: training diverged; set a lower learning_rate")
         decade = np.interp(scores[-1] - 1, scores, values)
         slope = min(1, scores[-1]) / (values[-1] - decade) if values[-1] > decade else 1.0
         fitted = cls(
