@@ -11,6 +11,7 @@ from helpers import arrays_of
 from sklearn.metrics import jaccard_score, roc_auc_score
 
 import newfound
+from newfound.model.file import FORMAT_VERSION
 
 
 def imported_by(*words):
@@ -107,7 +108,7 @@ def test_a_damaged_or_newer_model_gets_a_clear_error(point_model, tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(newfound.NewfoundError, match="damaged"):
             newfound.load(path)
-    safetensors.torch.save_file({}, path, {"newfound_format": "99"})
+    safetensors.torch.save_file({}, path, {"newfound_format": str(FORMAT_VERSION + 1)})
     with pytest.raises(newfound.NewfoundError, match="upgrade newfound"):
         newfound.load(path)
 

@@ -109,7 +109,7 @@ def test_a_shortened_recipe_prints_our_figures_beside_the_published(folders, tmp
     monkeypatch.setitem(recipe, "hide", recipe["hide"][:1])
     monkeypatch.setitem(BOOK["setups"]["unet"]["options"]["coreseg"], "width", 4)
     config = {"width": 8, "weights": "none", "training": {"batch": 2, "crop": 64, "learning_rate": 0.001}}
-    monkeypatch.setitem(BOOK["setups"]["pt-s3dis"]["learning"], "learning_rate", 0.001)  # suits two steps
+    monkeypatch.setitem(BOOK["setups"]["pt-s3dis"]["learning"], "learning_rate", 0.001)  # as low as training's
     rows = newfound.benchmark(folders[recipe["data"]], tmp_path, recipe=name, steps=2, config=config)
     lines = (tmp_path / "results.md").read_text().splitlines()
     assert len(rows) == len(recipe["rows"]) and all(row["figures"]["count"] for row in rows)
