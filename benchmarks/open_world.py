@@ -27,7 +27,8 @@ from newfound.core.source import Source
 from newfound.findings import runs
 from newfound.findings.decisions import DISMISSED, decide, locate, open_findings
 from newfound.rasters.labels import open_labels
-from newfound.rasters.raster import Window, open_raster
+from newfound.rasters.opening import open_raster
+from newfound.rasters.raster import Window
 
 DECISIONS = 10
 

@@ -15,7 +15,7 @@ from helpers import NEWFOUND, read_tif, visible_files
 import newfound
 from newfound.core.classes import Class
 from newfound.core.kind import Block, Style
-from newfound.rasters.raster import Raster, Window
+from newfound.rasters.raster import Grid, Window
 from newfound.rasters.writer import write_rasters
 
 
@@ -83,8 +83,7 @@ def test_a_full_disk_leaves_earlier_outputs_whole(trained, tmp_path):
 
 
 def test_a_raster_cut_short_anywhere_is_noticed(tmp_path):
-    raster = Raster()
-    raster.shape = (300, 530)
+    raster = Grid("a", (300, 530))
     score = np.random.default_rng(0).integers(4, size=raster.shape).astype(np.float32)
     block = Block(np.zeros(raster.shape, np.uint8), score, None, None, Window(0, 0, 530, 300))
     paths = [tmp_path / name for name in ("classes.tif", "score.tif", "names.xml")]

@@ -22,7 +22,8 @@ def dataset(folder, text, *files):
 
 def pairs(found, folder):
     return {
-        source.name: [path.relative_to(folder).as_posix() for path in source.labels] for source in found.split("train")
+        source.name: [own.path.relative_to(folder).as_posix() for own in source.labels]
+        for source in found.split("train")
     }
 
 

@@ -18,9 +18,10 @@ from rasterio.warp import transform
 
 import newfound
 from newfound.core.classes import Labelling, parse_classes
-from newfound.core.source import Source
+from newfound.core.source import LabelFile, Source
 from newfound.rasters.labels import open_labels
-from newfound.rasters.raster import Window, open_raster
+from newfound.rasters.opening import open_raster
+from newfound.rasters.raster import Window
 from newfound.rasters.windows import _ramp, spans
 
 RED, GREEN, BLUE, ALPHA = ColorInterp.red, ColorInterp.green, ColorInterp.blue, ColorInterp.alpha
@@ -202,11 +203,11 @@ LABELS = {
 def test_every_form_of_labels_gives_the_same_targets(tmp_path, form):
     classes = parse_classes({"field": [1, "#00c800"], "pond": [2, "#0000FF"]})
     source = Source(
-        "", (write_tif(tmp_path / "a.tif", CODES[None]),), labels=(LABELS[form](tmp_path),), attribute="kind"
+        "", (write_tif(tmp_path / "a.tif", CODES[None]),), labels=(LabelFile(LABELS[form](tmp_path), "kind"),)
     )
     with open_raster(source) as raster, open_labels(source, raster, Labelling.of(classes, classes)) as labels:
         assert (labels.read(Window(0, 0, 60, 40)) == CODES.astype(int) - 1).all()
-        assert labels.unmatched == ({0x090909: (CODES == 0).sum()} if form in ("rgb", "palette") else {})
+        assert labels.unmatched == ({"#090909": (CODES == 0).sum()} if form in ("rgb", "palette") else {})
 
 
 def test_a_header_that_claims_an_absurd_size_is_refused(tmp_path):

@@ -33,7 +33,7 @@ def counts(name, folders, split):
     return {
         item.name: total
         for place, item in enumerate(dataset.classes)
-        if (total := sum(own.get(place, 0) for own in found))
+        if (total := sum(own.targets[place] for own in found))
     }
 
 

@@ -7,19 +7,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from newfound.core.classes import Labelling
-from newfound.core.compute import is_main_process
+from newfound.core.command import one_command, warn
 from newfound.core.errors import NewfoundError
-from newfound.core.files import PathLike, check_outputs, write_json
+from newfound.core.files import PathLike, json_bytes
 from newfound.core.kind import KINDS, Style
+from newfound.core.outputs import LOCK, Claim, check_not_inputs, locked
 from newfound.core.settings import Settings, read_toml
 from newfound.core.source import Source
+from newfound.datasets.census import describe_dataset
 from newfound.datasets.dataset import Dataset
 from newfound.datasets.inputs import Files, gather
-from newfound.model.batch import BatchError, Summary, predict_batch
 from newfound.model.calibration import DEFAULT_FALSE_ALARMS, threshold
-from newfound.model.file import FORMAT_VERSION, is_model, lineage_step, read_model
+from newfound.model.file import check_model_output, format_version, is_model, lineage_step, read_model
 from newfound.model.model import Model, Prediction
+from newfound.prediction.batch import predict_batch
+from newfound.prediction.summary import BatchError, Summary
+from newfound.training.launch import is_main_process
 
 if TYPE_CHECKING:
     from newfound.findings.discover import Discovery
@@ -36,6 +39,7 @@ def load(model: PathLike | Model, device: str | None = None) -> Model:
     return Model.load(model, device)
 
 
+@one_command()
 def train(
     dataset: PathLike | Dataset,
     out: PathLike | None = None,
@@ -55,12 +59,14 @@ def train(
     given = {"hide": _names(hide), "hidden_as": hidden_as, "backbone": backbone, "detector": detector}
     settings = _settings(config, given | {"steps": steps, "seed": seed})
     data = Dataset.open(dataset)
-    with _workplace(out, data.paths) as work:
+    is_main = is_main_process(settings.training)
+    with _workplace(out, data.paths, is_main) as work:
         with open_course(data, settings, work) as course:
             model = course.teach(settings, device)
-        return _saved(model, out)
+        return _saved(model, out if is_main else None)
 
 
+@one_command()
 def predict(
     model: PathLike | Model,
     files: Files,
@@ -69,6 +75,8 @@ def predict(
     false_alarms: float = DEFAULT_FALSE_ALARMS,
     set_classification: bool = False,
     replace: Iterable[int] = (),
+    crs: str | None = None,
+    nodata: float | str | None = None,
     scheduler: str | None = None,
     device: str | None = None,
 ) -> list[Summary]:
@@ -82,12 +90,14 @@ def predict(
     if set_classification and model.kind.name != "points":
         raise NewfoundError("--set-classification is for point clouds; leave it out")
     style = Style(model.classes, threshold(false_alarms), (0, 1, *replaced) if set_classification else ())
-    summaries, _ = predict_batch(model, gather(files, model.kind.name, Path(out)), Path(out), style, scheduler)
-    if any(summary.error for summary in summaries):
-        raise BatchError(summaries)
+    sources = gather(files, model.kind.name, Path(out), crs, nodata)
+    with predict_batch(model, sources, Path(out), style, scheduler) as (summaries, _):
+        if any(summary.error for summary in summaries):
+            raise BatchError(summaries)
     return summaries
 
 
+@one_command()
 def evaluate(
     model: PathLike | Model,
     dataset: PathLike | Dataset,
@@ -102,32 +112,46 @@ def evaluate(
     from newfound.evaluation import evaluate as scoring
 
     model, data = load(model, device), Dataset.open(dataset)
-    check_outputs([Path(path) for path in (json, report) if path], _inputs(model, data))
+    if json and report and Path(json).resolve() == Path(report).resolve():
+        raise NewfoundError(f"{json}: is named for both --json and --report; give each its own file")
+    claims = {path: Claim.of_file(Path(path), "evaluate") for path in (json, report) if path}
+    check_not_inputs(map(Path, claims), _inputs(model, data))
+    for claim in claims.values():
+        claim.check()
     evaluation = scoring.evaluate(model, data, split, false_alarms, pictures=8 if report else 0)
     if json:
-        write_json(Path(json), evaluation.figures)
+        claims[json].write(json_bytes(evaluation.figures))
     if report:
-        from newfound.evaluation.report import write_report
+        from newfound.evaluation.report import report_page
 
         title = model.path.name if model.path else "Evaluation"
-        write_report(Path(report), title, {f"{Path(data.name).name}, {split} split": evaluation})
+        heading = f"{Path(data.name).name}, on {evaluation.figures['measured_on']}"
+        claims[report].write(report_page(title, {heading: evaluation}))
     return evaluation.figures
 
 
+@one_command()
 def calibrate(
     model: PathLike | Model, dataset: PathLike | Dataset, out: PathLike | None = None, *, device: str | None = None
 ) -> Model:
     """Reset the threshold from a new survey's labelled data: its [[val]], or else its [[train]]."""
-    model = load(model, device)
-    data = Dataset.open(dataset).named_as(model.classes)
-    check_outputs([Path(out)] if out else [], _inputs(model, data))
-    lineage = [*model.card.lineage, lineage_step("calibrate", data.name, (), parent=model.checksum)]
-    fitted = model.with_card(lineage=lineage).calibrated(
-        data.split("val", "train"), Labelling.of(data.classes, model.classes)
-    )
+    from newfound.evaluation.provenance import select_labels
+
+    model, data = load(model, device), Dataset.open(dataset)
+    if out is not None:
+        _check_model_output(Path(out), _inputs(model, data))
+    chosen = select_labels(model, data, "val" if "val" in data.splits else "train", set_aside=True)
+    for source in chosen.sources:
+        model.layout(source)
+        model.check(source)
+    if chosen.is_training_data:
+        warn(f"{data.name}: holds the model's own training data, so the new threshold will flag too much elsewhere")
+    step = lineage_step("calibrate", data.name, (), validated_on=chosen.sources, parent=model.checksum)
+    fitted = model.with_card(lineage=[*model.card.lineage, step]).calibrated(chosen.sources, chosen.labellings)
     return _saved(fitted, out)
 
 
+@one_command()
 def learn(
     model: PathLike | Model,
     data: PathLike | Dataset,
@@ -151,23 +175,26 @@ def learn(
     options = Options.parse({"learner": learner, "steps": steps, "seed": seed, "temperature": temperature}, "options")
     dataset = data if isinstance(data, Dataset) or not is_findings(Path(data)) else None
     opened = None if dataset is None else Dataset.open(dataset)
-    with _workplace(out, _inputs(model, opened)) as work:
+    with _workplace(out, _inputs(model, opened), is_main=True) as work:
         if opened:
             lesson = dataset_lesson(model, opened, _names(add) or [])
         elif add:
             raise NewfoundError(f"{data}: holds findings, whose labels name the new classes; leave out --add")
         else:
-            lesson = findings_lesson(model, Path(str(data)), work)
+            lesson = findings_lesson(model, Path(str(data)), work.parent)
         learned, figures = learn_lesson(model, lesson, options, work)
         return _saved(learned, out), figures
 
 
+@one_command()
 def discover(
     model: PathLike | Model,
     files: Files,
     out: PathLike,
     *,
     false_alarms: float = DEFAULT_FALSE_ALARMS,
+    crs: str | None = None,
+    nodata: float | str | None = None,
     scheduler: str | None = None,
     device: str | None = None,
 ) -> "Discovery":
@@ -175,7 +202,8 @@ def discover(
     from newfound.findings.discover import discover_findings
 
     model = load(model, device)
-    return discover_findings(model, gather(files, model.kind.name, Path(out)), Path(out), false_alarms, scheduler)
+    sources = gather(files, model.kind.name, Path(out), crs, nodata)
+    return discover_findings(model, sources, Path(out), false_alarms, scheduler)
 
 
 def review(folder: PathLike, *, port: int = 0, browser: bool = True) -> None:
@@ -185,6 +213,7 @@ def review(folder: PathLike, *, port: int = 0, browser: bool = True) -> None:
     serve(Path(folder), port, browser)
 
 
+@one_command()
 def benchmark(
     dataset: PathLike | Dataset,
     out: PathLike,
@@ -217,6 +246,7 @@ def benchmark(
     return run_benchmark(data, Path(out), cells, split, device)
 
 
+@one_command()
 def demo(out: PathLike = "demo", *, steps: int | None = None, device: str | None = None) -> Path:
     """Generate a town, take it through the whole loop, and return the path of the report."""
     from newfound.town.demo import run_demo
@@ -224,7 +254,8 @@ def demo(out: PathLike = "demo", *, steps: int | None = None, device: str | None
     return run_demo(Path(out), steps, device)
 
 
-def info(path: PathLike) -> dict[str, Any]:
+@one_command()
+def info(path: PathLike, *, crs: str | None = None) -> dict[str, Any]:
     """Describe a model, a dataset or an input file."""
     path = Path(path)
     if not path.exists():
@@ -232,7 +263,7 @@ def info(path: PathLike) -> dict[str, Any]:
     if path.suffix.lower() == ".safetensors" or is_model(path):
         card, tensors = read_model(path)
         return {
-            "format": FORMAT_VERSION,
+            "format": format_version(path),
             "kind": card.kind,
             "classes": {item.name: item.code for item in card.classes},
             "backbone": card.settings.backbone,
@@ -242,23 +273,12 @@ def info(path: PathLike) -> dict[str, Any]:
             "steps": card.settings.steps,
             "hidden": card.settings.hide,
             "hidden_as": card.settings.hidden_as,
-            "lineage": [step.model_dump() for step in card.lineage],
+            "lineage": [step.model_dump(exclude={"trained_on", "validated_on"}) for step in card.lineage],
         }
     if path.is_dir() or path.suffix.lower() == ".toml":
-        return _dataset_info(Dataset.open(path))
-    source = Source(path.name, (path,))
+        return describe_dataset(Dataset.open(path))
+    source = Source(path.name, (path,), crs=crs)
     return {"kind": source.kind, **KINDS[source.kind].describe(source)}
-
-
-def _dataset_info(dataset: Dataset) -> dict[str, Any]:
-    kind, labelling, splits = KINDS[dataset.kind], Labelling.of(dataset.classes, dataset.classes), {}
-    for split, sources in dataset.splits.items():
-        counts = [kind.count(source, labelling) for source in sources if split != "predict"]
-        totals = {item.name: sum(own.get(place, 0) for own in counts) for place, item in enumerate(dataset.classes)}
-        splits[split] = {"files": len(sources), "labelled": {name: total for name, total in totals.items() if total}}
-    used = {name for split in splits.values() for name in split["labelled"]}  # type: ignore[attr-defined]
-    classes = {item.name: item.code for item in dataset.classes if item.name in used or not dataset.is_folder}
-    return {"kind": kind.name, "classes": classes, "exhaustive": dataset.exhaustive, "splits": splits}
 
 
 def _names(given: Names | None) -> list[str] | None:
@@ -277,27 +297,33 @@ def _inputs(model: Model, dataset: Dataset | None) -> list[Path]:
     return [*([model.path] if model.path else []), *(dataset.paths if dataset else [])]
 
 
+def _check_model_output(out: Path, inputs: list[Path]) -> None:
+    check_not_inputs([out], inputs)
+    check_model_output(out)
+
+
 @contextmanager
-def _workplace(out: PathLike | None, inputs: list[Path]) -> Iterator[Path]:
+def _workplace(out: PathLike | None, inputs: list[Path], is_main: bool) -> Iterator[Path]:
     """A folder for checkpoints beside `out`. It outlives a kill, so that running again resumes."""
     if out is None:
         with TemporaryDirectory() as folder:
             yield Path(folder)
         return
-    check_outputs([Path(out)], inputs)
-    work = Path(out).with_name(f".{Path(out).name}.checkpoints")
-    work.mkdir(exist_ok=True)
-    try:
-        yield work
-    except NewfoundError:
-        if not any(work.iterdir()):
-            work.rmdir()
-        raise
-    if is_main_process():
-        shutil.rmtree(work)
+    state = Path(out).with_name(f".{Path(out).name}.checkpoints")
+    if not is_main:
+        yield state
+        return
+    _check_model_output(Path(out), inputs)
+    with locked(state, Path(out)):
+        yield state
+        for path in state.iterdir():
+            if path.is_dir():
+                shutil.rmtree(path)
+            elif path.name != LOCK:
+                path.unlink()
 
 
 def _saved(model: Model, out: PathLike | None) -> Model:
-    if out is not None and is_main_process():
+    if out is not None:
         model.save(out)
     return model

@@ -1,5 +1,6 @@
 """The command line: a thin layer over `newfound.api`, which is imported only when a command runs."""
 
+import io
 import json
 import sys
 from pathlib import Path
@@ -30,6 +31,13 @@ FalseAlarms = Annotated[float, Option(metavar="RATE", help="The share of known e
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")]
 Steps = Annotated[int | None, Option(help="Training steps. By default, more for more data.")]
 Config = Annotated[Path | None, Option(metavar="FILE", help="Further settings, in TOML.")]
+Crs = Annotated[
+    str | None,
+    Option(
+        "--crs", metavar="CRS", help="For inputs that state none: EPSG:2263, or a unit: feet, or +feet for heights."
+    ),
+]
+Nodata = Annotated[str | None, Option(metavar="VALUE", help="For images that state none; `none` keeps a black edge.")]
 Split = Annotated[str, Option(help="train, val or test.")]
 
 
@@ -83,6 +91,8 @@ def predict(
         bool, Option("--set-classification", help="Fill in Classification codes 0 and 1.")
     ] = False,
     replace: Annotated[str, Option(metavar="CODES", help="Further codes to fill in, such as 3,4,5.")] = "",
+    crs: Crs = None,
+    nodata: Nodata = None,
     scheduler: Scheduler = None,
     device: Device = None,
 ) -> None:
@@ -91,6 +101,7 @@ def predict(
     if not all(code.isdecimal() and int(code) < 256 for code in codes):
         raise NewfoundError(f"--replace takes codes from 0 to 255, such as 3,4,5, and not '{replace}'")
     options: dict[str, Any] = {"set_classification": set_classification, "replace": map(int, codes)}
+    options |= {"crs": crs, "nodata": nodata}
     printing.summaries(
         newfound.predict(
             _for_batch(model, device), files, out, **options, false_alarms=false_alarms, scheduler=scheduler
@@ -122,11 +133,14 @@ def discover(
     files: Files,
     out: Folder,
     false_alarms: FalseAlarms = 0.02,
+    crs: Crs = None,
+    nodata: Nodata = None,
     scheduler: Scheduler = None,
     device: Device = None,
 ) -> None:
     """Predict, and list the unknown objects in findings.gpkg."""
-    found = newfound.discover(_for_batch(model, device), files, out, false_alarms=false_alarms, scheduler=scheduler)
+    options: dict[str, Any] = {"false_alarms": false_alarms, "crs": crs, "nodata": nodata, "scheduler": scheduler}
+    found = newfound.discover(_for_batch(model, device), files, out, **options)
     printing.summaries(found.summaries)
     typer.echo(f"{found.findings} findings in {found.groups} groups: {found.path}. Next: newfound review {out}")
 
@@ -200,13 +214,16 @@ def benchmark(
 def info(
     path: Annotated[Path, Argument(metavar="MODEL|DATASET|FILE")],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    crs: Crs = None,
 ) -> None:
     """Describe a model, a dataset or a file."""
-    facts = newfound.info(path)
+    facts = newfound.info(path, crs=crs)
     typer.echo(json.dumps(facts, indent=2, ensure_ascii=False) if as_json else printing.outline(facts))
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be text in any encoding
     try:
         app(prog_name="newfound")
     except (NewfoundError, OSError, MemoryError) as error:

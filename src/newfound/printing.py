@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from newfound.evaluation.tables import Table, evaluation_tables, number, percent
+from newfound.prediction.summary import LIKELY_CAUSES, MOSTLY_UNKNOWN, Summary
 
 if TYPE_CHECKING:
-    from newfound.model.batch import Summary
     from newfound.model.model import Model
 
 
@@ -21,11 +21,12 @@ def table(own: Table) -> None:
 
 
 def evaluation(figures: dict[str, Any]) -> None:
+    print(f"Measured on {figures['measured_on']}.\n")
     for own in evaluation_tables(figures):
         table(own)
 
 
-def summaries(results: Sequence["Summary"]) -> None:
+def summaries(results: Sequence[Summary]) -> None:
     done = [summary for summary in results if not summary.error]
     if done:
         rows: list[Sequence[str]] = [
@@ -37,6 +38,10 @@ def summaries(results: Sequence["Summary"]) -> None:
             for own in done
         ]
         table(Table(("File", "Elements", *done[0].shares, "unknown"), rows))
+    if doubtful := [own.name for own in done if own.unknown > MOSTLY_UNKNOWN]:
+        more = f" and {len(doubtful) - 1} more" if len(doubtful) > 1 else ""
+        cause = next(text for own in done for text in own.warnings if LIKELY_CAUSES in text).split("; ")[-1]
+        print(f"Mostly unknown: {doubtful[0]}{more}; {cause}.\n")
 
 
 def lesson(figures: dict[str, Any]) -> None:

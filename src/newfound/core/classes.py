@@ -94,8 +94,8 @@ def parse_classes(table: Mapping[str, Any]) -> tuple[Class, ...]:
         for item in items:
             if isinstance(item, bool) or not isinstance(item, int | np.integer | str):
                 raise NewfoundError(f"class '{name}': {item!r} is no whole-number code, colour or text")
-            if not isinstance(item, str) and (item in (UNKNOWN, NODATA) or item < 0):
-                raise NewfoundError(f"class '{name}': code {item} is reserved; use codes from 0 to 253")
+            if not isinstance(item, str) and (item == UNKNOWN or item < 0):
+                raise NewfoundError(f"class '{name}': code {item} is reserved; use another from 0 up")
             if isinstance(item, str) and item.startswith("#") and not re.fullmatch("#[0-9a-fA-F]{6}", item):
                 raise NewfoundError(f"class '{name}': '{item}' is no colour; write it as #RRGGBB")
             if owners.setdefault(plain(item), name) != name:
@@ -105,9 +105,10 @@ def parse_classes(table: Mapping[str, Any]) -> tuple[Class, ...]:
     for name, items in values.items():
         codes = tuple(int(item) for item in items if not isinstance(item, str))
         words = [item for item in items if isinstance(item, str)]
-        code = codes[0] if codes else next(free, NODATA)
-        if code >= UNKNOWN:
-            raise NewfoundError(f"class '{name}': its first code is written out, so it must be under {UNKNOWN}")
+        code = next((code for code in codes if code < UNKNOWN), None)  # outputs are bytes, with 254 and 255 taken
+        code = next(free, None) if code is None else code
+        if code is None:
+            raise NewfoundError(f"class '{name}': there is no code under {UNKNOWN} left for it; list fewer classes")
         colours = tuple(word.upper() for word in words if word.startswith("#"))
         texts = tuple(word for word in words if not word.startswith("#"))
         classes.append(Class(name=name, code=code, codes=codes, colours=colours, texts=texts))
@@ -117,6 +118,24 @@ def parse_classes(table: Mapping[str, Any]) -> tuple[Class, ...]:
 def plain(value: object) -> str:
     """A name or attribute value without the differences that people do not mean."""
     return "_".join(str(value).casefold().replace("-", " ").split())
+
+
+def words(name: str) -> list[str]:
+    """The runs of letters and of digits in a name, in lower case."""
+    return re.findall(r"[^\W\d_]+|\d+", name.casefold())
+
+
+def named_class(name: str, classes: Sequence[Class], but: str = "") -> str | None:
+    """The one class that a file's or layer's name mentions, leaving out what it shares with the name `but`."""
+
+    def spelt(text: str) -> str:
+        return f" {' '.join(word.removesuffix('s') for word in words(text))} "
+
+    rest = spelt(name).replace(spelt(but), " | ", 1) if words(but) else spelt(name)
+    found = {spelt(key): c.name for c in classes for key in (c.name, *c.texts) if words(key) and spelt(key) in rest}
+    # "low_vegetation" mentions "vegetation" too.
+    longest = {owner for key, owner in found.items() if not any(key != other and key in other for other in found)}
+    return longest.pop() if len(longest) == 1 else None
 
 
 def select(names: str | Iterable[str], classes: Sequence[Class]) -> list[Class]:
@@ -140,6 +159,7 @@ class Labelling:
     targets: tuple[int, ...]
     unlisted: int = UNLABELLED
     part: Literal["all", "train", "val"] = "all"  # which spatial blocks keep their labels
+    off_grid: tuple[int, ...] = ()  # targets that training removed, and that must not shift those blocks
 
     @classmethod
     def of(cls, classes: Sequence[Class], wanted: Sequence[Class], rest: int = UNLABELLED) -> "Labelling":
@@ -147,12 +167,22 @@ class Labelling:
         places = {plain(item.name): place for place, item in enumerate(wanted)}
         return cls(tuple(classes), tuple(places.get(plain(item.name), rest) for item in classes))
 
+    def target_of(self, name: str) -> int:
+        return next(target for item, target in self._pairs() if item.name == name)
+
+    def codes(self) -> dict[int, int]:
+        """The target of each listed code."""
+        return {code: target for item, target in self._pairs() for code in item.codes or (item.code,)}
+
+    def colours(self) -> dict[int, int]:
+        """The target of each listed colour, packed as 0xRRGGBB."""
+        return {int(rgb[1:], 16): target for item, target in self._pairs() for rgb in item.colours}
+
     def from_codes(self, codes: np.ndarray) -> np.ndarray:
-        return self._look_up(codes, {code: t for c, t in self._pairs() for code in c.codes or (c.code,)})
+        return self._look_up(codes, self.codes())
 
     def from_colours(self, packed: np.ndarray) -> np.ndarray:
-        """Targets of colours packed as 0xRRGGBB."""
-        return self._look_up(packed, {int(rgb[1:], 16): t for c, t in self._pairs() for rgb in c.colours})
+        return self._look_up(packed, self.colours())
 
     def from_attributes(self, values: Iterable[object]) -> np.ndarray:
         table = {plain(key): t for c, t in self._pairs() for key in (c.name, *c.codes, *c.texts)}

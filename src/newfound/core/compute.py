@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from contextvars import copy_context
 from functools import cache
 from itertools import islice
 from typing import TypeVar
@@ -45,20 +46,25 @@ def release_memory() -> None:
 
 
 def find_device(name: str | None) -> torch.device:
+    """A GPU always gets its number, since plain "cuda" means GPU 0 in every new thread."""
     _tune_memory()
     if name in (None, "auto"):
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(str(name))
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", _own_gpu())
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError, ImportError) as error:
         raise NewfoundError(f"device '{name}' cannot be used ({one_line(error)[:120]}); try cpu") from error
     return device
 
 
-def is_main_process() -> bool:
-    """False in the further processes of a run on several devices."""
-    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+def _own_gpu() -> int:
+    """Each process that a launcher started on this machine takes the GPU of its rank."""
+    current = torch.cuda.current_device()
+    rank = int(os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_LOCALID") or 0)
+    return rank % torch.cuda.device_count() if rank else current
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -88,7 +94,7 @@ def in_threads(work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     running: deque[Future[B]] = deque()
     try:
         for item in items:
-            running.append(pool.submit(work, item))
+            running.append(pool.submit(copy_context().run, work, item))
             if len(running) > workers + 1:
                 yield running.popleft().result()
         while running:
@@ -100,9 +106,13 @@ def in_threads(work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
 
 def one_ahead(items: Iterable[A]) -> Generator[A, None, None]:
     """The same items, of which the next is being made in another thread while the caller works on this one."""
-    iterator = iter(items)
+    iterator, context = iter(items), copy_context()
+
+    def next_item() -> list[A]:
+        return context.run(lambda: list(islice(iterator, 1)))
+
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(list, islice(iterator, 1))
+        coming = pool.submit(next_item)
         while found := coming.result():
-            coming = pool.submit(list, islice(iterator, 1))
+            coming = pool.submit(next_item)
             yield found[0]

@@ -8,19 +8,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-_said: set[str] = set()
 LOG_INTERVAL_S = 20
 Advance = Callable[[float], None]
 
 
 def say(text: str) -> None:
     _console.print(text)
-
-
-def say_once(text: str) -> None:
-    if text not in _said:
-        _said.add(text)
-        say(text)
 
 
 def unwatched(amount: float) -> None:

@@ -21,6 +21,12 @@ def not_one_of(what: str, name: str, valid: Iterable[str]) -> NewfoundError:
     return NewfoundError(f"unknown {what} '{name}'; {hint}Valid: {', '.join(names) or 'none'}")
 
 
+def unreadable(name: object, what: str, cause: str) -> NewfoundError:
+    return NewfoundError(
+        f"{name}: cannot be read as {what} ({cause}); check that the file is complete, or export it again"
+    )
+
+
 @contextmanager
 def reading(name: object, what: str) -> Iterator[None]:
     """Turn whatever a format library raises on a damaged file into one line that names the file."""
@@ -29,7 +35,4 @@ def reading(name: object, what: str) -> Iterator[None]:
     except (NewfoundError, MemoryError, KeyboardInterrupt, GeneratorExit):
         raise
     except BaseException as error:  # a Rust panic in lazrs is no Exception
-        cause = one_line(error.__cause__ or error)
-        raise NewfoundError(
-            f"{name}: cannot be read as {what} ({cause}); check that the file is complete, or export it again"
-        ) from error
+        raise unreadable(name, what, one_line(error.__cause__ or error)) from error

@@ -3,45 +3,63 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+import secrets
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-from newfound.core.errors import NewfoundError
 
 PathLike = str | os.PathLike[str]
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a hidden path beside `path`, and move it into place once the block has succeeded."""
+def partial_file(path: Path) -> Iterator[Path]:
+    """Yield a hidden path beside `path`. Whatever is still there when the block ends is removed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     prefix = f".{digest(path.name)}."
-    partial = path.with_name(f"{prefix}{os.getpid()}.partial{path.suffix}")
+    partial = path.with_name(f"{prefix}{secrets.token_hex(4)}.partial{path.suffix}")
     try:
         yield partial
-        with partial.open("rb+") as stream:
-            os.fsync(stream.fileno())
-        partial.replace(path)
         for stale in path.parent.glob(f"{prefix}*.partial*"):  # left by a killed run
             stale.unlink(missing_ok=True)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+def flush(path: Path) -> None:
+    with path.open("rb+") as stream:
+        os.fsync(stream.fileno())
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a hidden path, and move it to `path` once the block has succeeded.
+
+    This replaces whatever is there, so it is for our own hidden files. What users see goes through `core.outputs`.
+    """
+    with partial_file(path) as partial:
+        yield partial
+        flush(partial)
+        partial.replace(path)
+
+
+def encoded(text: str) -> bytes:
+    """UTF-8. Bytes of a file name that are no text become escapes, which JSON reads back."""
+    return text.encode(errors="backslashreplace")
+
+
+def json_bytes(value: Any) -> bytes:
+    return encoded(json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+    with atomic(path) as partial:
+        partial.write_bytes(json_bytes(value))
 
 
 def read_json(path: Path) -> Any:
     """The contents of a file that `write_json` wrote, or None if there is none."""
-    return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
+    return json.loads(path.read_bytes()) if path.exists() else None
 
 
 def digest(*values: Any) -> str:
@@ -53,18 +71,7 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=plain).encode()).hexdigest()[:16]
 
 
-def stamp(path: Path) -> tuple[str, int, int]:
-    """What changes when a file does."""
-    status = path.stat()
-    return str(path.resolve()), status.st_size, status.st_mtime_ns
-
-
-def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """Refuse, before any work, outputs that would replace an input or that cannot be files."""
-    taken = {(status.st_dev, status.st_ino) for status in (path.stat() for path in inputs if path.exists())}
-    for path in outputs:
-        if path.is_dir():
-            raise NewfoundError(f"{path}: is a folder; give the name of a file to write")
-        if path.exists() and (path.stat().st_dev, path.stat().st_ino) in taken:
-            raise NewfoundError(f"{path}: this is an input, which is never overwritten; choose another output")
-        path.parent.mkdir(parents=True, exist_ok=True)
+def relative_path(path: Path, folder: Path) -> str:
+    """The way from `folder` to `path`, or the whole path if they are on different drives."""
+    path, folder = path.resolve(), folder.resolve()
+    return os.path.relpath(path, folder) if path.anchor == folder.anchor else str(path)

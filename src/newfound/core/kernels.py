@@ -1,6 +1,7 @@
 """The decorator for loops that NumPy cannot make fast."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar, cast
 
 import numba
@@ -11,4 +12,8 @@ F = TypeVar("F", bound=Callable)
 def kernel(function: F) -> F:
     """Compile on first use, keep the result on disk, and run without the interpreter lock."""
     flags = {"reassoc", "contract", "arcp", "nsz"}  # infinities and NaN keep their meaning
-    return cast(F, numba.njit(function, cache=True, nogil=True, fastmath=flags, error_model="numpy"))
+    compile_later = partial(numba.njit, function, nogil=True, fastmath=flags, error_model="numpy")
+    try:
+        return cast(F, compile_later(cache=True))
+    except RuntimeError:  # no folder for the cache can be written, as in a read-only container
+        return cast(F, compile_later())

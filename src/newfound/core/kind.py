@@ -1,8 +1,9 @@
 """The interface behind which point clouds and rasters differ."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -49,6 +50,23 @@ class Layout:
     bounds: tuple[float, float, float, float] | None  # None if only reading it all would tell
     step: tuple[float, float, float]  # an element's width along x, y and z, in the input's units
     area: float  # of an element: square metres, or pixels for a raster without a CRS
+    has_coordinates: bool = True  # false for a photo, whose pixels lie nowhere in particular
+    is_turned: bool = False  # whether it is a photo that is stored other than upright
+
+
+@dataclass
+class LabelCounts:
+    """Of points or pixels."""
+
+    targets: Counter[int] = field(default_factory=Counter)  # nodata and withheld points are REMOVED
+    unmatched: Counter[str] = field(default_factory=Counter)  # by each value that is no class's
+
+    def __add__(self, other: "LabelCounts") -> "LabelCounts":
+        return LabelCounts(self.targets + other.targets, self.unmatched + other.unmatched)
+
+
+Probe = Callable[[Source], float]
+"""The share of a small input that the model calls unknown."""
 
 
 @dataclass
@@ -114,6 +132,7 @@ class Crops(ABC):
     """Labelled inputs, prepared on disk for drawing crops from."""
 
     counts: dict[int, int]  # points or pixels of each target
+    unmatched: Counter[str]  # those of each value that is no class's
     size: int  # of a crop by default, in voxels or pixels
     area: float  # of the inputs, in the same unit
 
@@ -133,6 +152,8 @@ class Kind(ABC):
     """Point clouds or rasters, with the recipe by which one model reads them."""
 
     name: ClassVar[str]
+    elements: ClassVar[str]  # what its inputs are made of
+    likely_causes: ClassVar[str]  # of an input's coming out mostly unknown
     default_backbone: ClassVar[str]
     default_batch: ClassVar[int]
     steps_per_root_crop: ClassVar[int]  # the default length is this times the root of the area in crops
@@ -154,8 +175,12 @@ class Kind(ABC):
 
     @staticmethod
     @abstractmethod
-    def count(source: Source, labelling: Labelling) -> dict[int, int]:
-        """How many points or pixels have each target."""
+    def further_files(path: Path) -> list[Path]:
+        """Whatever else is read with this file."""
+
+    @staticmethod
+    @abstractmethod
+    def count(source: Source, labelling: Labelling) -> LabelCounts: ...
 
     @staticmethod
     def steps_per_epoch(inputs: int, batch: int) -> int:
@@ -173,6 +198,10 @@ class Kind(ABC):
     def layout(self, source: Source) -> Layout:
         """Where the input lies. Refuses one that the model cannot read, without reading it all."""
 
+    @abstractmethod
+    def check(self, source: Source, probe: Probe) -> None:
+        """From a sample, refuse an input that cannot be what the model reads, and warn of one that is unlike it."""
+
     def reach(self, layout: Layout) -> float:
         """From how far, in the input's units, adjacent inputs lend context; 0 if they lend none."""
         return 0.0
@@ -186,7 +215,8 @@ class Kind(ABC):
 
     @staticmethod
     @abstractmethod
-    def output_names(name: str, keep_suffix: bool) -> list[str]: ...
+    def output_names(source: Source, keep_suffix: bool) -> list[str]:
+        """The files that `write` may make."""
 
     @abstractmethod
     def write(self, source: Source, blocks: Iterable[Block], paths: Sequence[Path], style: Style) -> None: ...

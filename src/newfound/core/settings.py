@@ -44,7 +44,8 @@ class Schema(BaseModel, extra="forbid"):
             for key in keys[:-1]:
                 annotation = schema.model_fields[key].annotation
                 schema = (*get_args(annotation), annotation)[0]
-            raise NewfoundError(f"{where}: {not_one_of('key', keys[-1], schema.model_fields)}") from error
+            valid = [field.alias or name for name, field in schema.model_fields.items()]
+            raise NewfoundError(f"{where}: {not_one_of('key', keys[-1], valid)}") from error
 
 
 class Inputs(Schema):

@@ -10,30 +10,22 @@ import numpy as np
 from newfound.core.classes import ASPRS, ASPRS_UNLABELLED, UNKNOWN, Class, parse_classes, plain
 from newfound.core.errors import NewfoundError, not_one_of
 from newfound.core.files import PathLike
-from newfound.core.settings import Schema, read_toml
-from newfound.core.source import LAS_SUFFIXES, POINT_SUFFIXES, RASTER_SUFFIXES, VECTOR_SUFFIXES, Source, from_arrays
-from newfound.datasets.pairing import pair
-from newfound.datasets.patterns import Match, find, in_folder, relative_names
+from newfound.core.settings import read_toml
+from newfound.core.source import LAS_SUFFIXES, Source, from_arrays
+from newfound.datasets.entries import Entry, Reading, entry_sources, with_white_as_class
+from newfound.datasets.folders import in_folder, relative_names
 
 SPLITS = ("train", "val", "test", "predict")
 Arrays = Sequence[Mapping[str, np.ndarray]]
 
 
-class _Entry(Schema):
-    files: str | list[str] | None = None
-    bands: list[str] | None = None
-    height: str | list[str] | None = None
-    labels: str | list[str] | None = None
-    attribute: str | None = None
-
-
-class _File(Schema):
+class _File(Reading):
     classes: dict[str, Any] = {}
     exhaustive: bool = False
-    train: list[_Entry] = []
-    val: list[_Entry] = []
-    test: list[_Entry] = []
-    predict: list[_Entry] = []
+    train: list[Entry] = []
+    val: list[Entry] = []
+    test: list[Entry] = []
+    predict: list[Entry] = []
 
 
 @dataclass(frozen=True)
@@ -108,7 +100,7 @@ class Dataset:
 def _from_las(path: Path) -> Dataset:
     if not path.exists():
         raise NewfoundError(f"{path}: no such file; check the path")
-    paths = in_folder(path, LAS_SUFFIXES) if path.is_dir() else [path]
+    paths = in_folder(path, lambda file: file.suffix.lower() in LAS_SUFFIXES) if path.is_dir() else [path]
     if not paths:
         raise NewfoundError(f"{path}: holds no LAS or LAZ file; for other data, write a dataset file")
     names = {code: name for name, code in ASPRS.items()}
@@ -124,45 +116,23 @@ def _from_file(path: Path) -> Dataset:
             table[split] = [table[split]]
     parsed = _File.parse(table, path)
     try:
-        if "exhaustive" in parsed.classes:
-            raise NewfoundError("`exhaustive` stands under [classes]; move it to the top of the file")
+        if misplaced := [key for key in ("exhaustive", "crs") if key in parsed.classes]:
+            raise NewfoundError(f"`{misplaced[0]}` stands under [classes]; move it to the top of the file")
         if len({plain(name) for name in parsed.classes}) < len(parsed.classes):
             raise NewfoundError("two classes have the same name but for case or spaces; rename one")
         classes = parse_classes(parsed.classes)
-        splits = {split: _sources(entries, path.parent) for split in SPLITS if (entries := getattr(parsed, split))}
+        splits = {
+            split: entry_sources(entries, parsed, classes, path.parent)
+            for split in SPLITS
+            if (entries := getattr(parsed, split))
+        }
         if not splits:
             raise NewfoundError("lists no files; add a [[train]], [[test]] or [[predict]] entry with `files`")
         _check_apart(splits)
+        classes = with_white_as_class(classes, [source for sources in splits.values() for source in sources])
     except NewfoundError as error:
         raise NewfoundError(f"{path}: {error}") from error
     return Dataset(str(path), classes, splits, parsed.exhaustive)
-
-
-def _sources(entries: list[_Entry], root: Path) -> list[Source]:
-    def matches(patterns: str | list[str], suffixes: tuple[str, ...]) -> list[Match]:
-        listed = [patterns] if isinstance(patterns, str) else patterns
-        return list({match.path: match for pattern in listed for match in find(pattern, root, suffixes)}.values())
-
-    found: dict[Path, Source] = {}
-    for entry in entries:
-        if bool(entry.files) == bool(entry.bands):
-            raise NewfoundError("each entry needs either `files` or `bands`")
-        first, *bands = entry.bands or [""]
-        files = matches(entry.files or first, POINT_SUFFIXES + RASTER_SUFFIXES)
-        labels = matches(entry.labels or [], RASTER_SUFFIXES + VECTOR_SUFFIXES)
-        heights = matches(entry.height or [], RASTER_SUFFIXES)
-        beside = {match.path for match in (*labels, *heights)}  # "*.tif" also matches "*_mask.tif"
-        files = [match for match in files if match.path not in beside] or files
-        nothing: list[tuple[Path, ...]] = [()] * len(files)
-        stacks = [pair(files, matches(band, RASTER_SUFFIXES), "band") for band in bands]
-        masks = pair(files, labels, "label", several=True) if labels else nothing
-        tops = pair(files, heights, "height") if heights else nothing
-        for place, match in enumerate(files):
-            paths = (match.path, *(stack[place][0] for stack in stacks))
-            found[match.path] = Source("", paths, next(iter(tops[place]), None), masks[place], entry.attribute)
-    return [
-        replace(source, name=name) for source, name in zip(found.values(), relative_names(list(found)), strict=True)
-    ]
 
 
 def _check_apart(splits: Mapping[str, Sequence[Source]]) -> None:

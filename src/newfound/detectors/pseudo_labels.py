@@ -73,9 +73,8 @@ def detect_boundary(
     rows, slots = np.nonzero(region[around] & (around != members[:, None]))
     if len(rows) < 2:
         return Boundary(mask, np.empty(0), np.empty((0, 3)))
-    tree = minimum_spanning_tree(
-        coo_array((weight[rows, slots], (rows, place[around[rows, slots]])), (size, size))
-    ).tocoo()
+    ends = np.array([rows, place[around[rows, slots]]], np.int32)  # SciPy before 1.17.1 takes no other type here
+    tree = minimum_spanning_tree(coo_array((weight[rows, slots], tuple(ends)), (size, size))).tocoo()
     if len(np.unique(tree.data)) < 2:
         return Boundary(mask, tree.data, np.empty((0, 3)))
 

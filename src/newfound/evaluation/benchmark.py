@@ -7,17 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from newfound.core.compute import is_main_process
 from newfound.core.console import say
 from newfound.core.files import digest, read_json, write_json
+from newfound.core.identity import fingerprint
+from newfound.core.outputs import OUR_FOLDER, Claim, locked
 from newfound.datasets.dataset import Dataset
-from newfound.datasets.patterns import OUR_FOLDER
-from newfound.evaluation.comparison import Run, write_comparison
+from newfound.evaluation.comparison import Run, comparison_files, comparison_names
 from newfound.evaluation.evaluate import evaluate
 from newfound.evaluation.grid import Cell
 from newfound.learners import LEARNERS
 from newfound.model.calibration import DEFAULT_FALSE_ALARMS
 from newfound.model.model import Model
+from newfound.training.launch import is_main_process
 from newfound.training.learn import Options, dataset_lesson, learn_lesson
 from newfound.training.train import Course, open_course
 
@@ -28,7 +29,7 @@ class _Bench:
     def __init__(self, dataset: Dataset, out: Path, device: str | None, stack: ExitStack) -> None:
         self.dataset, self.out, self.state, self.device, self.stack = dataset, out, out / OUR_FOLDER, device, stack
         self.data = digest(
-            dataset.classes, {name: [s.fingerprint() for s in own] for name, own in dataset.splits.items()}
+            dataset.classes, {name: [fingerprint(s) for s in own] for name, own in dataset.splits.items()}
         )
         self._course: tuple[str, Course] | None = None
 
@@ -53,7 +54,7 @@ class _Bench:
         else:
             course = self.course(cell)
             model, seconds = course.teach(cell.settings, self.device), course.seconds
-        if is_main_process():
+        if is_main_process(cell.settings.training):
             words = f"{cell.scenario}-{cell.protocol}-{cell.label}-{cell.settings.seed}"
             name = "".join(letter if letter.isalnum() or letter == "-" else "_" for letter in words)[:100]
             write_json(self.state / f"{key}.json", seconds)
@@ -74,6 +75,20 @@ def run_benchmark(
     dataset: Dataset, out: Path, cells: Sequence[Cell], split: str, device: str | None
 ) -> list[dict[str, Any]]:
     dataset.split(split)
+    if not all(is_main_process(cell.settings.training) for cell in cells):
+        _run_cells(dataset, out, cells, split, device)
+        return []
+    claims = {name: Claim.of_file(out / name, "benchmark") for name in comparison_names(c.protocol for c in cells)}
+    with locked(out / OUR_FOLDER, out):
+        for claim in claims.values():
+            claim.check()
+        runs = _run_cells(dataset, out, cells, split, device)
+        for name, data in comparison_files(Path(dataset.name).name, runs).items():
+            claims[name].write(data)
+    return [run.row for run in runs]
+
+
+def _run_cells(dataset: Dataset, out: Path, cells: Sequence[Cell], split: str, device: str | None) -> list[Run]:
     runs = []
     with ExitStack() as stack:
         bench = _Bench(dataset, out, device, stack)
@@ -82,7 +97,7 @@ def run_benchmark(
             if not record.exists():
                 say(f"\n{cell.scenario} hidden as {cell.protocol}: {cell.label}, seed {cell.settings.seed}")
                 (model, seconds), start = bench.model(cell), time.monotonic()
-                if not is_main_process():
+                if not is_main_process(cell.settings.training):
                     continue
                 evaluation = evaluate(model, dataset, split, DEFAULT_FALSE_ALARMS, pictures=3, fragments=True)
                 row = {
@@ -105,6 +120,4 @@ def run_benchmark(
                 "kind": dataset.kind,
             }
             runs.append(run)
-    if is_main_process():
-        write_comparison(out, f"{Path(dataset.name).name}, {split} split", runs)
-    return [run.row for run in runs if is_main_process()]
+    return runs

@@ -2,18 +2,17 @@
 
 import base64
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from newfound.core.files import atomic, write_json, write_text
+from newfound.core.files import encoded, json_bytes
 from newfound.evaluation.evaluate import Evaluation
 from newfound.evaluation.metrics import Ranking, iou, mean
 from newfound.evaluation.pictures import literal, plot, plot_png
-from newfound.evaluation.report import mixture_plots, write_page
+from newfound.evaluation.report import mixture_plots, page
 from newfound.evaluation.tables import Table
 
 QUANTILES = (0.7, 0.75, 0.8, 0.85, *(np.arange(90, 100) / 100).tolist())  # CoReSeg's, for its threshold
@@ -82,13 +81,20 @@ def _sweep(ranking: Ranking) -> list[dict[str, float]]:
     return [{name: float(value) for name, value in row.items()} for row in rows]
 
 
-def write_comparison(out: Path, title: str, runs: Sequence[Run]) -> None:
-    write_json(out / "results.json", [run.row for run in runs])
-    tables, sections = {}, {}
+def comparison_names(protocols: Iterable[str]) -> list[str]:
+    return ["results.json", "results.md", "report.html", *map(_bars_name, dict.fromkeys(protocols))]
+
+
+def _bars_name(protocol: str) -> str:
+    return f"auroc-{protocol}.png"
+
+
+def comparison_files(data: str, runs: Sequence[Run]) -> dict[str, bytes]:
+    """The contents for each of `comparison_names`."""
+    files, tables, sections = {"results.json": json_bytes([run.row for run in runs])}, {}, {}
     for protocol, own in _grouped(runs, "protocol").items():
         tables[f"Hidden as {protocol}"] = _table(own)
-        with atomic(out / f"auroc-{protocol}.png") as partial:
-            partial.write_bytes(_bars(own, protocol))
+        files[_bars_name(protocol)] = _bars(own, protocol)
         for scenario, seeds in _grouped(own, "hidden").items():
             firsts = {label: same[0] for label, same in _grouped(seeds, "method").items()}
             given = next(iter(firsts.values())).pictures
@@ -96,8 +102,10 @@ def write_comparison(out: Path, title: str, runs: Sequence[Run]) -> None:
             views |= {label: run.pictures["score"] for label, run in firsts.items() if "score" in run.pictures}
             mixtures = [run.pictures["mixture"] for run in firsts.values() if "mixture" in run.pictures]
             sections[f"{scenario} hidden as {protocol}"] = views, [_sweep_plot(firsts), *mixtures[:1]]
-    write_text(out / "results.md", "\n".join(f"## {name}\n\n{_markdown(table)}" for name, table in tables.items()))
-    write_page(out / "report.html", "comparison.html", title=title, tables=tables, sections=sections)
+    measured_on = " and on ".join(dict.fromkeys(run.row["figures"]["measured_on"] for run in runs))
+    parts = [*(f"## {name}\n\n{_markdown(table)}" for name, table in tables.items()), f"Measured on {measured_on}.\n"]
+    report = page("comparison.html", title=f"{data}, on {measured_on}", tables=tables, sections=sections)
+    return files | {"results.md": encoded("\n".join(parts)), "report.html": report}
 
 
 def _grouped(runs: Sequence[Run], key: str) -> dict[str, list[Run]]:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from newfound.core.backbone import Output
-from newfound.core.classes import OTHER, Class, Labelling, plain
+from newfound.core.classes import OTHER, Class, Labelling
 from newfound.core.console import progress
 from newfound.core.errors import NewfoundError
 from newfound.core.graph import components
@@ -23,6 +23,7 @@ from newfound.datasets.dataset import Dataset
 from newfound.detectors.base import Detector, Explanation
 from newfound.evaluation.metrics import Tally, mean
 from newfound.evaluation.pictures import TopView, class_colours, png, score_colours
+from newfound.evaluation.provenance import select_labels
 from newfound.model.calibration import threshold
 from newfound.model.context import lenders, loan_path
 from newfound.model.model import Model
@@ -90,12 +91,12 @@ def evaluate(
     model: Model, dataset: Dataset, split: str, false_alarms: float, pictures: int = 0, fragments: bool = False
 ) -> Evaluation:
     """`pictures` is how many files to draw."""
-    dataset = dataset.named_as(model.classes)
-    sources, known, limit = dataset.split(split), len(model.classes), threshold(false_alarms)
-    names = {plain(item.name) for item in model.classes}
-    classes = (*model.classes, *(item for item in dataset.classes if plain(item.name) not in names))
-    labelling = Labelling.of(dataset.classes, classes)
+    selection = select_labels(model, dataset, split, set_aside=dataset.is_folder and split != "train")
+    sources, classes = selection.sources, selection.classes
+    known, limit = len(model.classes), threshold(false_alarms)
     layouts = [model.layout(source) for source in sources]
+    for source in sources:
+        model.check(source)
     pictured = set(np.linspace(0, len(sources) - 1, pictures).round().astype(int).tolist())
     total, files, views, glances = Tally(len(classes), known, limit), {}, {}, []
     with tempfile.TemporaryDirectory() as folder, progress("Evaluating", len(sources)) as advance:
@@ -107,6 +108,7 @@ def evaluate(
                     model.kind.lend(other, context[-1])
             tally = Tally(len(classes), known, limit)
             glance = _Glance(int(np.prod(layout.shape)), limit, place in pictured, fragments)
+            labelling = selection.labellings[place]
             for block in model.blocks(source, glance, labelling=labelling, context=context, advance=advance):
                 tally.add(block)
                 glance.add(block)
@@ -123,7 +125,8 @@ def evaluate(
     counts, iou = total.counts.sum(axis=(1, 2)).tolist(), total.iou()
     scenes = [figures["unknown"] for figures in files.values() if figures["unknown"]]
     figures = {
-        "split": split,
+        "split": selection.split,
+        "measured_on": selection.description,
         "detector": model.card.settings.detector,
         "hidden_as": model.card.settings.hidden_as,
         "exhaustive": model.card.taught_other,
@@ -153,7 +156,7 @@ def evaluate(
     }
     if fragments:
         figures["fragmentation"] = sum(pair[0] for pair in glances) / max(sum(pair[1] for pair in glances), 1)
-    explanation = _explain(model, sources, Labelling.of(dataset.classes, model.classes, OTHER))
+    explanation = _explain(model, sources, Labelling.of(dataset.named_as(model.classes).classes, model.classes, OTHER))
     return Evaluation(figures | {"diagnostics": explanation.figures}, classes, total, views, explanation)
 
 

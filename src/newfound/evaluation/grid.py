@@ -70,7 +70,11 @@ def grid_cells(
     """Every combination. By default each class with training labels is hidden in turn."""
     if not hide:
         labelling = Labelling.of(dataset.classes, dataset.classes)
-        seen = {target for source in dataset.split("train") for target in KINDS[dataset.kind].count(source, labelling)}
+        seen = {
+            target
+            for source in dataset.split("train")
+            for target in KINDS[dataset.kind].count(source, labelling).targets
+        }
         hide = [item.name for place, item in enumerate(dataset.classes) if place in seen]
     if detectors == ["all"]:
         detectors = [name for name in DETECTORS.entries if dataset.kind in DETECTORS[name].kinds]

@@ -2,27 +2,26 @@
 
 import base64
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 
 from newfound.core.classes import UNKNOWN_COLOUR
-from newfound.core.files import write_text
+from newfound.core.files import encoded
 from newfound.evaluation.evaluate import Evaluation
 from newfound.evaluation.pictures import literal, plot, plot_png, png
 from newfound.evaluation.tables import evaluation_tables, number, percent
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
+def page(template: str, **values: Any) -> bytes:
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "pages"), autoescape=True)
     pages.filters |= {"number": number, "percent": percent}
     pages.filters["embedded"] = lambda picture: "data:image/png;base64," + base64.b64encode(picture).decode()
-    write_text(path, pages.get_template(template).render(unknown_colour=UNKNOWN_COLOUR, **values))
+    return encoded(pages.get_template(template).render(unknown_colour=UNKNOWN_COLOUR, **values))
 
 
-def write_report(path: Path, title: str, evaluations: Mapping[str, Evaluation]) -> None:
+def report_page(title: str, evaluations: Mapping[str, Evaluation]) -> bytes:
     """One page, with a section for each evaluation under its heading."""
     sections = [
         {
@@ -37,7 +36,7 @@ def write_report(path: Path, title: str, evaluations: Mapping[str, Evaluation]) 
         }
         for heading, evaluation in evaluations.items()
     ]
-    write_page(path, "report.html", title=title, sections=sections)
+    return page("report.html", title=title, sections=sections)
 
 
 def _curves(evaluation: Evaluation) -> list[bytes]:

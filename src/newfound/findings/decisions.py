@@ -13,7 +13,7 @@ import shapely
 from newfound.core.errors import NewfoundError, one_line
 
 FILE_NAME = "findings.gpkg"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DISMISSED = "dismissed"
 _ENVELOPE_BYTES = (0, 32, 48, 48, 64)
 

@@ -1,7 +1,7 @@
 """Writes findings into `findings.gpkg`, keeping every decision, column and layer that it already has."""
 
+import io
 import json
-import os
 import sqlite3
 import warnings
 from collections.abc import Sequence
@@ -14,10 +14,10 @@ import numpy as np
 import shapely
 
 from newfound.core.files import atomic
-from newfound.core.kind import Layout
 from newfound.core.source import Source
-from newfound.findings.decisions import FORMAT_VERSION, about, geometry, geometry_blob, locate, open_findings
+from newfound.findings.decisions import FORMAT_VERSION, about, geometry, geometry_blob, open_findings
 from newfound.findings.frames import to_layer
+from newfound.findings.inputs import Input, register, upgrade
 from newfound.findings.notes import read_notes
 
 _FIELDS = {"id": int, "file": object, "score": float, "size": float, "z_min": float, "z_max": float}
@@ -25,12 +25,13 @@ _FIELDS |= {"closest_class": object, "group": int, "label": object}
 _TABLES = """
 CREATE TABLE newfound_about (key TEXT PRIMARY KEY, value TEXT);
 CREATE TABLE newfound_inputs (
-    id INTEGER PRIMARY KEY, name, paths, has_height, content, crs, step, bounds, shift, notes
+    id INTEGER PRIMARY KEY, name, paths, has_height, content, crs, step, bounds, shift, notes, options
 );
 CREATE TABLE newfound_members (finding, input, notes, tile, piece, runs BLOB);
 CREATE INDEX newfound_members_by_finding ON newfound_members (finding);
 CREATE TABLE newfound_history (id INTEGER PRIMARY KEY, changes);
 """
+_OWN_SYSTEM = 200_000  # a number for a coordinate system without an EPSG code
 _SAME_OBJECT = 0.5  # the overlap, as IoU in plan and in height, at which a finding takes over an earlier one
 
 
@@ -55,23 +56,19 @@ class Found:
     group: int = 0
 
 
-@dataclass
-class Input:
-    source: Source
-    layout: Layout
-    notes: Path
-    content: str  # changes when its points or pixels are no longer the ones that members number
-
-
 def write_findings(path: Path, inputs: Sequence[Input], findings: Sequence[Found], facts: dict[str, Any]) -> int:
     """Returns how many earlier decisions matched no finding, and were kept as they were."""
+    crs = next((item.layout.crs for item in inputs if item.layout.crs), None)
     if not path.exists():
-        _create(path, next((item.layout.crs for item in inputs if item.layout.crs), None))
+        _create(path, crs)
     with open_findings(path, write=True) as db:
+        upgrade(db)
+        if crs and not about(db)["crs"]:
+            _set_crs(db, crs)
         before = about(db)
         system = db.execute("SELECT srs_id FROM gpkg_geometry_columns WHERE table_name = 'findings'").fetchone()[0]
         db.execute("UPDATE newfound_inputs SET notes = NULL")
-        rows = {item.source: _register(db, item, before["crs"], path.parent) for item in inputs}
+        rows = {item.source: register(db, item, path.parent) for item in inputs}
         outlines = [to_layer(rows[found.source], before["crs"], found.outline) for found in findings]
         decided = _drop_undecided(db)
         heirs = _match(db, decided, findings, outlines, rows)
@@ -82,7 +79,7 @@ def write_findings(path: Path, inputs: Sequence[Input], findings: Sequence[Found
                 db.execute("INSERT INTO findings (id, label) VALUES (?, '')", [number])
                 next_id += 1
             values = {name: getattr(found, name) for name in _FIELDS if name not in ("id", "file", "label")}
-            values |= {"geom": geometry_blob(outline, system), "file": found.source.name}
+            values |= {"geom": geometry_blob(outline, system), "file": rows[found.source]["name"]}
             columns = ", ".join(f'"{name}" = ?' for name in values)
             db.execute(f"UPDATE findings SET {columns} WHERE id = ?", [*values.values(), number])
             db.execute("DELETE FROM newfound_members WHERE finding = ?", [number])
@@ -105,7 +102,7 @@ def write_findings(path: Path, inputs: Sequence[Input], findings: Sequence[Found
             extent.tolist(),
         )
         db.execute("DELETE FROM newfound_history")
-        stored = facts | {"next_id": next_id}
+        stored = facts | {"next_id": next_id, "format": FORMAT_VERSION}
         db.executemany(
             "REPLACE INTO newfound_about VALUES (?, ?)", [(key, json.dumps(value)) for key, value in stored.items()]
         )
@@ -124,45 +121,34 @@ def _create(path: Path, crs: str | None) -> None:
             "geometry_type": "Polygon",
             "dataset_options": {"VERSION": "1.2"},
         }
-        pyogrio.raw.write(partial, np.empty(0, object), columns, list(_FIELDS), crs=crs, **options)
-        with closing(sqlite3.connect(partial)) as db, db:
+        # Made in memory, since GDAL neither reports a full disk clearly nor takes every folder's name.
+        pyogrio.raw.write(empty := io.BytesIO(), np.empty(0, object), columns, list(_FIELDS), crs=crs, **options)
+        with closing(sqlite3.connect(":memory:")) as db:
+            db.deserialize(empty.getvalue())
             db.executescript(_TABLES + "CREATE INDEX newfound_by_id ON findings (id);")
             db.executemany(
                 "INSERT INTO newfound_about VALUES (?, ?)", [("format", str(FORMAT_VERSION)), ("crs", json.dumps(crs))]
             )
+            db.commit()
+            partial.write_bytes(db.serialize())
 
 
-def _register(db: sqlite3.Connection, item: Input, layer_crs: str | None, folder: Path) -> sqlite3.Row:
-    """The input's row. One that has no place in the layer's coordinates is put to the right of the others."""
-    source, layout = item.source, item.layout
-    with read_notes(item.notes) as notes:
-        bounds = list(notes.execute("SELECT min(west), min(south), max(east), max(north) FROM tiles").fetchone())
-    bounds = [0.0] * 4 if bounds[0] is None else bounds
-    known = db.execute("SELECT * FROM newfound_inputs WHERE content = ?", [item.content]).fetchall()
-    row = next(
-        (row for row in known if not (path := locate(row, folder)[0]).exists() or path.samefile(source.files[0])), None
+def _set_crs(db: sqlite3.Connection, wkt: str) -> None:
+    """For a layer that had none until now. Its findings keep their coordinates."""
+    import pyproj
+
+    crs = pyproj.CRS(wkt)
+    number = crs.to_epsg(min_confidence=100) or _OWN_SYSTEM
+    db.execute(
+        "INSERT OR IGNORE INTO gpkg_spatial_ref_sys (srs_name, srs_id, organization, organization_coordsys_id, "
+        "definition) VALUES (?, ?, ?, ?, ?)",
+        [crs.name, number, "NONE" if number == _OWN_SYSTEM else "EPSG", number, crs.to_wkt("WKT1_GDAL") or wkt],
     )
-    number, shift, crs = row["id"] if row else None, [0.0, 0.0], layout.crs if layer_crs else None
-    if row:
-        shift = json.loads(row["shift"])
-    elif crs is None and (
-        others := db.execute("SELECT bounds, shift FROM newfound_inputs WHERE crs IS NULL").fetchall()
-    ):
-        boxes = np.array([np.add(json.loads(box), json.loads(moved) * 2) for box, moved in others])
-        gap = max(0.05 * (bounds[2] - bounds[0]), 10 * layout.step[0])
-        shift = [boxes[:, 2].max() + gap - bounds[0], boxes[0, 3] - bounds[3]]
-    paths = [(str(path.resolve()), _relative(path, folder)) for path in source.paths]
-    values = number, source.name, json.dumps(paths), bool(source.height), item.content, crs
-    texts = map(json.dumps, (layout.step, bounds, shift))
-    cursor = db.execute(
-        f"REPLACE INTO newfound_inputs VALUES ({', '.join('?' * 10)})", [*values, *texts, item.notes.name]
-    )
-    return db.execute("SELECT * FROM newfound_inputs WHERE id = ?", [cursor.lastrowid]).fetchone()
-
-
-def _relative(path: Path, folder: Path) -> str:
-    path, folder = path.resolve(), folder.resolve()
-    return os.path.relpath(path, folder) if path.anchor == folder.anchor else str(path)
+    for table in ("gpkg_contents", "gpkg_geometry_columns"):
+        db.execute(f"UPDATE {table} SET srs_id = ? WHERE table_name = 'findings'", [number])
+    for fid, blob in db.execute("SELECT fid, geom FROM findings WHERE geom IS NOT NULL").fetchall():
+        db.execute("UPDATE findings SET geom = ? WHERE fid = ?", [geometry_blob(geometry(blob), number), fid])
+    db.execute("REPLACE INTO newfound_about VALUES ('crs', ?)", [json.dumps(wkt)])
 
 
 def _drop_undecided(db: sqlite3.Connection) -> list[sqlite3.Row]:
@@ -198,7 +184,9 @@ def _match(
                 slack = json.loads(rows[found.source]["step"])[2]
                 lows, highs = ((found.z_min - slack, row["z_min"] - slack), (found.z_max + slack, row["z_max"] + slack))
                 overlap = min(overlap, 2 * (min(highs) - max(lows)) / (max(highs) - min(lows)))
-            if overlap >= _SAME_OBJECT and (rows[found.source]["id"] in inputs or found.source.name == row["file"]):
+            if overlap >= _SAME_OBJECT and (
+                rows[found.source]["id"] in inputs or rows[found.source]["name"] == row["file"]
+            ):
                 pairs.append((overlap, place, row["id"]))
     heirs: dict[int, int] = {}
     taken = set()

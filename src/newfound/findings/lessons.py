@@ -3,6 +3,7 @@
 import sqlite3
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from newfound.core.console import say
 from newfound.core.errors import NewfoundError
 from newfound.core.source import Source
 from newfound.findings import runs
-from newfound.findings.decisions import DISMISSED, FILE_NAME, locate, open_findings
-from newfound.findings.discover import content
+from newfound.findings.decisions import DISMISSED, FILE_NAME, open_findings
+from newfound.findings.inputs import is_unchanged, stored_source
 from newfound.model.model import Model
 from newfound.training.learn import Lesson
 
@@ -21,7 +22,7 @@ def is_findings(path: Path) -> bool:
     return path.name == FILE_NAME or (path / FILE_NAME).is_file()
 
 
-def findings_lesson(model: Model, given: Path, work: Path) -> Lesson:
+def findings_lesson(model: Model, given: Path, scratch: Path) -> Lesson:
     """Named findings are labelled; undecided and dismissed ones teach nothing; the rest is unlabelled."""
     path = given if given.name == FILE_NAME else given / FILE_NAME
     with open_findings(path) as db:
@@ -40,7 +41,7 @@ def findings_lesson(model: Model, given: Path, work: Path) -> Lesson:
         places = {plain(item.name): place for place, item in enumerate(classes)}
         marks = {number: places[plain(label)] + 1 for number, label in labels.items()}
         inputs = db.execute("SELECT * FROM newfound_inputs ORDER BY id").fetchall()
-        sources = [source for row in inputs if (source := _labelled(db, row, marks, model, path.parent, work))]
+        sources = [source for row in inputs if (source := _labelled(db, row, marks, model, path.parent, scratch))]
     if not sources:
         raise NewfoundError(f"{path}: the inputs of its named findings have all changed; run `newfound discover` again")
     codes = [Class(name=item.name, code=place + 1) for place, item in enumerate(classes)]
@@ -63,22 +64,20 @@ def _with_new(known: tuple[Class, ...], names: list[str]) -> tuple[Class, ...]:
 
 
 def _labelled(
-    db: sqlite3.Connection, row: sqlite3.Row, marks: dict[int, int], model: Model, folder: Path, work: Path
+    db: sqlite3.Connection, row: sqlite3.Row, marks: dict[int, int], model: Model, folder: Path, scratch: Path
 ) -> Source | None:
     """The input with a mark for each point or pixel, or None if it has no named finding."""
     query = "SELECT finding{} FROM newfound_members WHERE input = ?"
     if not any(number in marks for (number,) in db.execute(query.format(""), [row["id"]])):
         return None
-    paths = locate(row, folder)
-    if missing := next((path for path in paths if not path.exists()), None):
+    source = stored_source(row, folder)
+    if missing := next((path for path in source.paths if not path.exists()), None):
         raise NewfoundError(f"{missing}: is gone, and findings were named in it; put it back")
-    source = Source(
-        row["name"], tuple(paths[: len(paths) - row["has_height"]]), paths[-1] if row["has_height"] else None
-    )
-    if content(source) != row["content"]:
+    if not is_unchanged(source, row):
         say(f"{source}: has changed since some findings were named in it; those teach nothing.")
         return None
-    codes = np.memmap(work / f"labels-{row['id']}", np.uint8, "w+", shape=model.layout(source).shape)
+    with TemporaryFile(dir=scratch) as nameless:  # Windows cannot remove a mapped file, and removes this one itself
+        codes = np.memmap(nameless, np.uint8, "w+", shape=model.layout(source).shape)
     for named in (False, True):  # a kept decision may lie under a newer, undecided finding
         for number, packed in db.execute(query.format(", runs"), [row["id"]]):
             if (number in marks) == named:

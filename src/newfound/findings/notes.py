@@ -88,6 +88,7 @@ class Photo:
 
 @contextmanager
 def read_notes(path: Path) -> Iterator[sqlite3.Connection]:
-    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
+    path.stat()  # or SQLite would make an empty one. Its read-only URIs cannot name a Windows share
+    with closing(sqlite3.connect(path)) as connection:
         connection.row_factory = sqlite3.Row
         yield connection

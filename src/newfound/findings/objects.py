@@ -12,9 +12,9 @@ from newfound.core.probe import Standardise
 from newfound.findings.geopackage import Found, Piece
 from newfound.findings.notes import read_notes
 from newfound.findings.pieces import SPECK
-from newfound.model.batch import Task
 from newfound.model.context import adjoining
 from newfound.model.model import Model
+from newfound.prediction.task import Task
 
 _CONVINCING = 200  # elements; an object this small is credited with half of its score above the threshold
 _GROUP_WIDTH = 0.6  # against the usual distance between two elements of one known class

@@ -19,8 +19,8 @@ from newfound.core.samples import Samples
 from newfound.core.scene import Scene
 from newfound.findings import runs
 from newfound.findings.notes import SCHEMA, Elements, Photo
-from newfound.model.batch import Task
 from newfound.model.model import Model, Watcher
+from newfound.prediction.task import Task
 
 SPECK = 24  # elements; an object of fewer is dropped
 _OVERVIEW = 30_000  # elements of each tile

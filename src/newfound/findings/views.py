@@ -10,7 +10,7 @@ import shapely
 
 from newfound.core.classes import UNKNOWN_COLOUR
 from newfound.core.errors import NewfoundError
-from newfound.datasets.patterns import OUR_FOLDER
+from newfound.core.outputs import OUR_FOLDER
 from newfound.evaluation.pictures import SCORE_STOPS, TopView, png
 from newfound.findings.decisions import about, geometry, open_findings
 from newfound.findings.frames import to_layer

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from newfound.core.files import digest
+from newfound.core.identity import fingerprint
 from newfound.core.kind import Kind, Layout
 from newfound.core.source import Source
 
@@ -40,4 +41,4 @@ def lenders(kind: Kind, sources: Sequence[Source], layouts: Sequence[Layout]) ->
 
 
 def loan_path(kind: Kind, source: Source, folder: Path) -> Path:
-    return folder / f"{digest(source.fingerprint(), kind.recipe)}.npz"
+    return folder / f"{digest(fingerprint(source), kind.recipe)}.npz"

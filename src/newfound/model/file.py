@@ -14,11 +14,14 @@ from torch import Tensor
 
 from newfound.core.classes import Class
 from newfound.core.errors import NewfoundError, one_line
-from newfound.core.files import atomic
+from newfound.core.files import atomic, encoded
+from newfound.core.identity import labelled_content
+from newfound.core.outputs import check_replaceable
 from newfound.core.settings import Settings
+from newfound.core.source import Source
 from newfound.model.calibration import Calibration
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # A card holds only the options that were given. These were the default detector's others, for rasters in format 1.
 _FUSED_IN_FORMAT_1 = {
     "descriptors": 1,
@@ -42,14 +45,28 @@ class Step(BaseModel):
     classes: list[str]  # those that it taught
     method: str = ""
     parent: str | None = None  # the checksum of the model that it started from
+    # Since format 3: a digest of each input, by which `evaluate` tells them from test data.
+    trained_on: list[str] = []
+    validated_on: list[str] = []
+    set_aside: bool = False  # whether blocks of the training inputs were kept for validation
 
 
 def lineage_step(
-    command: str, data: str, classes: Sequence[Class], method: str = "", parent: str | None = None
+    command: str,
+    data: str,
+    classes: Sequence[Class],
+    trained_on: Sequence[Source] = (),
+    validated_on: Sequence[Source] = (),
+    **more: Any,
 ) -> Step:
-    names = [item.name for item in classes]
     return Step(
-        command=command, data=Path(data).name, date=str(date.today()), classes=names, method=method, parent=parent
+        command=command,
+        data=encoded(Path(data).name).decode(),
+        date=str(date.today()),
+        classes=[item.name for item in classes],
+        trained_on=list(map(labelled_content, trained_on)),
+        validated_on=list(map(labelled_content, validated_on)),
+        **more,
     )
 
 
@@ -70,7 +87,21 @@ def checksum(card: str, tensors: dict[str, Tensor]) -> str:
     return total.hexdigest()[:16]
 
 
+def check_model_output(path: Path) -> None:
+    """Only an undamaged model of ours is replaced. Its checksum is its receipt."""
+
+    def objection(path: Path) -> str | None:
+        try:
+            read_model(path)
+        except NewfoundError:
+            return "exists and is not a model as this release of newfound wrote it"
+        return None
+
+    check_replaceable(path, objection)
+
+
 def write_model(path: Path, card: Card, tensors: dict[str, Tensor]) -> None:
+    check_model_output(path)
     text = card.model_dump_json()
     metadata = {"newfound_format": str(FORMAT_VERSION), "card": text, "checksum": checksum(text, tensors)}
     packed = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
@@ -84,6 +115,11 @@ def is_model(path: Path) -> bool:
         return False
     with path.open("rb") as stream:
         return stream.read(24)[8:] == b'{"__metadata__":'
+
+
+def format_version(path: Path) -> int:
+    with safetensors.safe_open(path, "pt") as stored:
+        return int(stored.metadata()["newfound_format"])
 
 
 def _migrated(card: Card, version: int) -> Card:

@@ -1,6 +1,6 @@
 """A trained model."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from newfound.core.backbone import Output
-from newfound.core.classes import Class, Labelling
+from newfound.core.classes import NODATA, UNKNOWN, Class, Labelling
+from newfound.core.command import holding_warnings, one_command
 from newfound.core.compute import find_device
 from newfound.core.console import progress
 from newfound.core.errors import NewfoundError
@@ -76,12 +77,15 @@ class Model:
 
     @cached_property
     def checksum(self) -> str:
-        return checksum(self.card.model_dump_json(), self._tensors())
+        """Of all that it does and has learned. The digests of its inputs also cover labels that it never read."""
+        unread = {"lineage": {"__all__": {"trained_on", "validated_on"}}}
+        return checksum(self.card.model_dump_json(exclude=unread), self._tensors())
 
     @property
     def classes(self) -> tuple[Class, ...]:
         return self.card.classes
 
+    @one_command()
     def predict(
         self, data: np.ndarray | Mapping[str, np.ndarray], false_alarms: float = DEFAULT_FALSE_ALARMS
     ) -> Prediction:
@@ -91,6 +95,10 @@ class Model:
         source = from_arrays(data)
         style = Style(self.classes, threshold(false_alarms))
         shape = self.layout(source).shape
+        self.check(source)
+        return self._predicted(source, shape, style)
+
+    def _predicted(self, source: Source, shape: tuple[int, ...], style: Style) -> Prediction:
         result = Prediction(np.empty(shape, np.uint8), np.empty(shape, np.uint8), np.empty(shape, np.float32))
         done = 0
         for block in self.blocks(source):
@@ -104,6 +112,16 @@ class Model:
             raise NewfoundError(f"{source}: holds {source.kind}, and this model reads {self.kind.name}; train another")
         return self.kind.layout(source)
 
+    def check(self, source: Source) -> None:
+        """Refuse an input that cannot be what this model reads, and warn of one that is unlike it."""
+        self.kind.check(source, self._unknown_share)
+
+    def _unknown_share(self, sample: Source) -> float:
+        with holding_warnings([]):
+            style = Style(self.classes, threshold(DEFAULT_FALSE_ALARMS))
+            codes = self._predicted(sample, self.layout(sample).shape, style).classes
+        return float((codes == UNKNOWN).sum() / max((codes != NODATA).sum(), 1))
+
     def run(self, scene: Scene) -> tuple[Scene, Output, Tensor]:
         """The scene on the model's device, the network's output, and the detector's raw score."""
         with torch.inference_mode():
@@ -116,7 +134,7 @@ class Model:
         closest = logits.argmax(axis=1)
         return Verdict(logits, closest, self.card.calibration(score, closest) if self.card.calibration else score)
 
-    def blocks(self, source: Source, watcher: Watcher | None = None, **job: Any) -> Iterator[Block]:
+    def blocks(self, source: Source, watcher: Watcher | None = None, **job: Any) -> Generator[Block, None, None]:
         """Predict one input. `job` holds further fields of `Job`."""
 
         def infer(scene: Scene, placement: Placement) -> Verdict:
@@ -133,13 +151,15 @@ class Model:
     def with_card(self, **changes: Any) -> "Model":
         return Model(self.card.model_copy(update=changes), self.network, self.memory, self.device_name)
 
-    def calibrated(self, sources: Sequence[Source], labelling: Labelling) -> "Model":
-        """A copy calibrated on the elements that the labelling gives to this model's classes."""
+    def calibrated(self, sources: Sequence[Source], labellings: Sequence[Labelling]) -> "Model":
+        """A copy calibrated on the elements that each source's labelling gives to this model's classes."""
         raw = self.with_card(calibration=None)
-        for source in sources:
-            self.layout(source)
         with progress("Calibrating", len(sources)) as advance:
-            blocks = (block for source in sources for block in raw.blocks(source, labelling=labelling, advance=advance))
+            blocks = (
+                block
+                for source, labelling in zip(sources, labellings, strict=True)
+                for block in raw.blocks(source, labelling=labelling, advance=advance)
+            )
             return self.calibrated_on(sample_known(blocks, len(self.classes)))
 
     def calibrated_on(self, known: Known) -> "Model":

@@ -8,7 +8,7 @@ import numpy as np
 from newfound.core.files import atomic
 from newfound.points.formats.base import Cloud
 from newfound.points.recipe import BLOCK, GROUND_CELL, PointRecipe
-from newfound.points.store import HEIGHT, TERRAIN_CONTEXT, Store
+from newfound.points.store import TERRAIN_CONTEXT, Store
 
 OVERLAP = 16  # voxels of context round a tile
 REACH = TERRAIN_CONTEXT * BLOCK
@@ -20,9 +20,9 @@ def lend(cloud: Cloud, recipe: PointRecipe, path: Path) -> None:
     positions, tables = [np.empty((3, 0))], [np.empty((0, store.width), np.float32)]
     for chunk in cloud.chunks():
         xyz, table = chunk.xyz(), store.table(chunk)
-        depth = _depth_inside(xyz, cloud, store.scale)
+        depth = np.where(chunk.withheld(), np.inf, _depth_inside(xyz, cloud, store.scale))
         keep = depth < OVERLAP
-        (inner,) = np.nonzero(~keep & (depth < REACH) & (table[:, HEIGHT] == 0))
+        (inner,) = np.nonzero(~keep & (depth < REACH))
         if len(inner):
             x, y = ((xyz[:2, inner] - xyz[:2, inner].min(axis=1, keepdims=True)) * store.scale[:2, None]) // (
                 GROUND_CELL / 2
@@ -31,8 +31,9 @@ def lend(cloud: Cloud, recipe: PointRecipe, path: Path) -> None:
             if cells.max() > 50 * len(cells):
                 cells = np.unique(cells, return_inverse=True)[1]
             lowest = np.full(cells.max() + 1, np.inf)
-            np.minimum.at(lowest, cells, xyz[2, inner])
-            keep[inner[xyz[2, inner] == lowest[cells]]] = True
+            heights = xyz[2, inner] * store.scale[2]
+            np.minimum.at(lowest, cells, heights)
+            keep[inner[heights == lowest[cells]]] = True
         positions.append(xyz[:, keep])
         tables.append(table[keep])
     with atomic(path) as partial:

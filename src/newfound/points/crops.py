@@ -1,6 +1,6 @@
 """Training crops of point clouds, and their augmentation."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -31,7 +31,7 @@ class PointCrops(Crops):
         self, sources: Sequence[Source], labelling: Labelling, recipe: PointRecipe, scratch: Path | None
     ) -> None:
         self.recipe = recipe
-        self.counts = {}
+        self.counts, self.unmatched = {}, Counter()
         self.stores: list[Store] = []
         places = defaultdict(list)
         with progress("Preparing", len(sources)) as advance:
@@ -39,7 +39,7 @@ class PointCrops(Crops):
                 cloud = open_cloud(source)
                 store = Store(cloud, recipe, scratch, share=self.stores[0] if self.stores else None)
                 self.stores.append(store)
-                for chunk, targets in labelled_chunks(cloud, source, labelling):
+                for chunk, targets in labelled_chunks(cloud, source, labelling, self.unmatched):
                     store.add(chunk, targets, labelling)
                 for target, place in self._index(store, len(self.stores) - 1):
                     places[target].append(place)

@@ -1,5 +1,6 @@
 """Point clouds behind the `Kind` interface."""
 
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
@@ -9,20 +10,22 @@ import numpy as np
 from newfound.core.backbone import Backbone
 from newfound.core.classes import Labelling
 from newfound.core.errors import NewfoundError
-from newfound.core.kind import Block, Job, Kind, Layout, Style, tally
+from newfound.core.kind import Block, Job, Kind, LabelCounts, Layout, Probe, Style, tally
 from newfound.core.settings import Settings
+from newfound.core.side_files import beside
 from newfound.core.source import LAS_SUFFIXES, Source
 from newfound.points import borders
 from newfound.points.backbones import BACKBONES
 from newfound.points.crops import PointCrops
 from newfound.points.formats import open_cloud
-from newfound.points.formats.base import CHANNELS, Cloud
-from newfound.points.formats.units import metres_per_unit
+from newfound.points.formats.base import CHANNELS, Cloud, is_coordinate
+from newfound.points.likeness import check_units
 from newfound.points.recipe import PointRecipe, choose_recipe, labelled_chunks, varying_channels
 from newfound.points.scene import input_widths
 from newfound.points.tiling import predict_cloud
 
 _TOO_FEW_TO_VARY = 100
+_WAVEFORM_SUFFIXES = (".wdp", ".wdz")  # of the file beside a LAS file that holds its waveforms
 
 
 class Points(Kind):
@@ -30,6 +33,10 @@ class Points(Kind):
     default_backbone = "voxel"
     default_batch = 4
     steps_per_root_crop = 125
+    elements = "points"
+    likely_causes = (
+        "coordinates or heights in another unit (--crs), another density or sensor, or another kind of place"
+    )
     Recipe = PointRecipe
     recipe: PointRecipe
 
@@ -43,8 +50,8 @@ class Points(Kind):
         codes: dict[int, int] = {}
         low, high = np.full(3, np.inf), np.full(3, -np.inf)
         for chunk in cloud.chunks():
-            xyz = chunk.xyz()
-            xyz = xyz[:, np.isfinite(xyz).all(axis=0)]
+            xyz = chunk.stored_xyz()
+            xyz = xyz[:, is_coordinate(xyz).all(axis=0)]
             low = np.minimum(low, xyz.min(axis=1, initial=np.inf))
             high = np.maximum(high, xyz.max(axis=1, initial=-np.inf))
             if "classification" in cloud.fields and chunk["classification"].dtype.kind in "iuf":
@@ -53,8 +60,8 @@ class Points(Kind):
                         codes[int(code)] = codes.get(int(code), 0) + int(count)
         return {
             "points": cloud.count,
-            "crs": cloud.crs.name if cloud.crs else None,
-            "metres_per_unit": metres_per_unit(cloud).tolist(),
+            "crs": crs.name if (crs := cloud.georeference.crs) else None,
+            "metres_per_unit": list(cloud.georeference.metres),
             "minimum": low.round(9).tolist() if np.isfinite(low).all() else None,
             "maximum": high.round(9).tolist() if np.isfinite(low).all() else None,
             "channels": varying_channels(cloud, CHANNELS),
@@ -62,10 +69,14 @@ class Points(Kind):
         }
 
     @staticmethod
-    def count(source: Source, labelling: Labelling) -> dict[int, int]:
-        counts: dict[int, int] = {}
-        for _, targets in labelled_chunks(open_cloud(source), source, labelling):
-            tally(targets, counts)
+    def further_files(path: Path) -> list[Path]:
+        return [*beside(path, ".prj"), *_waveform_files(path)]
+
+    @staticmethod
+    def count(source: Source, labelling: Labelling) -> LabelCounts:
+        counts = LabelCounts()
+        for _, targets in labelled_chunks(open_cloud(source), source, labelling, counts.unmatched):
+            tally(targets, counts.targets)
         return counts
 
     @staticmethod
@@ -82,9 +93,12 @@ class Points(Kind):
     def layout(self, source: Source) -> Layout:
         cloud = open_cloud(source)
         self._check_channels(cloud)
-        x, y, z = (self.recipe.voxel / metres_per_unit(cloud)).tolist()
-        crs = cloud.crs.to_wkt() if cloud.crs else None
-        return Layout((cloud.count,), crs, cloud.bounds, (x, y, z), self.recipe.voxel**2)
+        x, y, z = (self.recipe.voxel / np.abs(cloud.georeference.metres)).tolist()
+        return Layout((cloud.count,), cloud.georeference.map_crs, cloud.bounds, (x, y, z), self.recipe.voxel**2)
+
+    def check(self, source: Source, probe: Probe) -> None:
+        if source.files and not source.layout:
+            check_units(open_cloud(source), self.recipe, probe)
 
     def _check_channels(self, cloud: Cloud) -> None:
         """A tile of bare ground has single returns only, so for returns the field is enough."""
@@ -107,16 +121,22 @@ class Points(Kind):
         return predict_cloud(job, self.recipe)
 
     @staticmethod
-    def output_names(name: str, keep_suffix: bool) -> list[str]:
-        path = PurePosixPath(name)
+    def output_names(source: Source, keep_suffix: bool) -> list[str]:
+        path = PurePosixPath(source.name)
         if path.suffix.lower() in LAS_SUFFIXES:
-            return [name]
-        return [f"{name if keep_suffix else path.with_suffix('')}.laz"]
+            return [source.name, *(str(path.with_suffix(own.suffix)) for own in _waveform_files(source.files[0]))]
+        return [f"{path if keep_suffix else path.with_suffix('')}.laz"]
 
     def write(self, source: Source, blocks: Iterable[Block], paths: Sequence[Path], style: Style) -> None:
         from newfound.points.formats.to_las import write_cloud
 
         write_cloud(open_cloud(source), blocks, paths[0], style)
+        for waveforms, copy in zip(_waveform_files(source.files[0]), paths[1:], strict=True):
+            shutil.copyfile(waveforms, copy)
+
+
+def _waveform_files(path: Path) -> list[Path]:
+    return beside(path, *_WAVEFORM_SUFFIXES) if path.suffix.lower() in LAS_SUFFIXES else []
 
 
 def _is_blank(cloud: Cloud, channel: str) -> bool:

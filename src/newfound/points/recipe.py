@@ -1,17 +1,18 @@
 """How a model reads point clouds, and how that is chosen from the training data."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from pydantic import BaseModel
 
-from newfound.core.classes import REMOVED, Labelling
+from newfound.core.classes import ASPRS_UNLABELLED, REMOVED, Labelling
 from newfound.core.errors import NewfoundError
 from newfound.core.settings import Inputs
 from newfound.core.source import Source
 from newfound.points.formats import open_cloud
 from newfound.points.formats.base import ALL_CHANNELS, CHANNELS, Chunk, Cloud
-from newfound.points.formats.units import metres_per_unit
+from newfound.points.relief import SAMPLED_POINTS, measure_relief
 
 BLOCK = 64  # voxels to a side of the squares in which points are stored
 GROUND_CELL = 4  # voxels to a side of a terrain cell
@@ -26,6 +27,7 @@ class PointRecipe(BaseModel):
     channels: list[str]
     density: float  # of the training data, in points per square metre
     preparation: str | None = None  # one of PDF's, whose backbones read plain positions and channels
+    tallest: float | None = None  # metres: the relief of the tallest training file. Since format 3
 
     def __str__(self) -> str:
         return (
@@ -34,8 +36,13 @@ class PointRecipe(BaseModel):
         )
 
 
-def labelled_chunks(cloud: Cloud, source: Source, labelling: Labelling) -> Iterator[tuple[Chunk, np.ndarray]]:
-    """Each chunk with its targets, which come from the source's own labels or else from the classification."""
+def labelled_chunks(
+    cloud: Cloud, source: Source, labelling: Labelling, unmatched: Counter[str] | None = None
+) -> Iterator[tuple[Chunk, np.ndarray]]:
+    """Each chunk with its targets, which come from the source's own labels or else from the classification.
+
+    Withheld points are removed. Codes that are no class's are counted into `unmatched`, but for ASPRS's of no class.
+    """
     given = source.labels
     if isinstance(given, tuple) and given:
         raise NewfoundError(f"{source}: point clouds carry their labels in their classification; remove 'labels'")
@@ -47,7 +54,12 @@ def labelled_chunks(cloud: Cloud, source: Source, labelling: Labelling) -> Itera
     for chunk in cloud.chunks():
         codes = chunk["classification"] if isinstance(given, tuple) else given[start : start + len(chunk)]
         start += len(chunk)
-        yield chunk, labelling.from_codes(codes)
+        withheld = chunk.withheld()
+        if unmatched is not None:
+            strays = codes[~np.isin(codes, [*labelling.codes(), *ASPRS_UNLABELLED]) & ~withheld]
+            for code, count in zip(*np.unique(strays, return_counts=True), strict=True):
+                unmatched[f"{code:g}"] += int(count)
+        yield chunk, np.where(withheld, np.int16(REMOVED), labelling.from_codes(codes))
 
 
 def varying_channels(cloud: Cloud, wanted: Sequence[str]) -> list[str]:
@@ -82,7 +94,19 @@ def choose_recipe(sources: Sequence[Source], labelling: Labelling, inputs: Input
     # Half a metre at 25 points/m². Finer data gets finer voxels, but by less, to keep context and speed.
     voxel = inputs.voxel or _round(0.5 * (density / 25) ** (-1 / 3))
     tile = -(-(inputs.tile or 256) // BLOCK) * BLOCK
-    return PointRecipe(voxel=voxel, tile=tile, channels=channels, density=density, preparation=inputs.preparation)
+    tallest = max(_tallest(source, labelling, voxel) for source in surveyed)
+    return PointRecipe(
+        voxel=voxel, tile=tile, channels=channels, density=density, preparation=inputs.preparation, tallest=tallest
+    )
+
+
+def _tallest(source: Source, labelling: Labelling, voxel: float) -> float:
+    cloud = open_cloud(source)
+    for chunk, targets in labelled_chunks(cloud, source, labelling):
+        xyz = chunk.xyz() * np.array(cloud.georeference.metres)[:, None]
+        if (kept := np.isfinite(xyz).all(axis=0) & (targets != REMOVED)).any():
+            return measure_relief(xyz[:, kept][:, :SAMPLED_POINTS], voxel).tall
+    return 0.0
 
 
 def _round(length: float) -> float:
@@ -93,7 +117,7 @@ def _round(length: float) -> float:
 def _density(source: Source, labelling: Labelling) -> float:
     """Points per square metre of the area that holds any."""
     cloud = open_cloud(source)
-    scale = metres_per_unit(cloud)[:2, None]
+    scale = np.array(cloud.georeference.metres)[:2, None]
     occupied: dict[float, set[int]] = {cell: set() for cell in _DENSITY_CELLS_M}
     count = 0
     for chunk, targets in labelled_chunks(cloud, source, labelling):

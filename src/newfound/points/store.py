@@ -13,7 +13,6 @@ from newfound.core.kernels import kernel
 from newfound.core.spill import Spill
 from newfound.points import ground
 from newfound.points.formats.base import Chunk, Cloud, colour_range
-from newfound.points.formats.units import metres_per_unit
 from newfound.points.recipe import BLOCK, GROUND_CELL, PointRecipe
 
 # Columns of a table of points. Lengths are in voxels, and the channels follow.
@@ -33,7 +32,7 @@ class Run:
     """The rows that one chunk of the input became."""
 
     start: int
-    kept: int  # how many rows; points without a position, and removed ones, have none
+    kept: int  # how many rows; withheld and removed points, and those without a position, have none
     length: int
 
 
@@ -51,7 +50,7 @@ class Store:
     def __init__(self, cloud: Cloud, recipe: PointRecipe, scratch: Path | None, share: "Store | None" = None):
         """Stores that `share` use the same temporary files, so that a thousand inputs need no more than one."""
         self.name = cloud.name
-        self.scale = metres_per_unit(cloud) / recipe.voxel
+        self.scale = np.divide(cloud.georeference.metres, recipe.voxel)
         self.columns = channel_columns(recipe.channels)
         self.width = CHANNELS + sum(CHANNEL_WIDTHS[name] for name in recipe.channels)
         self.rows: Spill = share.rows if share else Spill((np.float32, self.width), scratch)
@@ -69,9 +68,12 @@ class Store:
     def add(self, chunk: Chunk, targets: np.ndarray | None = None, labelling: Labelling | None = None) -> None:
         """Add the input's next chunk."""
         xyz = chunk.xyz()
-        wanted = np.ones(len(chunk), bool) if targets is None else targets != REMOVED
+        wanted = gridded = ~chunk.withheld()
+        if targets is not None and labelling:
+            wanted = wanted & (targets != REMOVED)
+            gridded = wanted & ~np.isin(targets, labelling.off_grid)
         if self.origin is None:
-            self.origin = _corner(xyz, wanted, self.scale)
+            self.origin = _corner(xyz, gridded if gridded.any() else wanted, self.scale)
         table = self.table(chunk)
         if targets is not None:
             table[:, TARGET] = targets
@@ -90,11 +92,9 @@ class Store:
         self._append(xyz, table, np.ones(len(table), bool), None)
 
     def table(self, chunk: Chunk) -> np.ndarray:
-        """The chunk's rows, yet without positions. HEIGHT is infinite for a point that may not be terrain."""
+        """The chunk's rows, yet without positions."""
         table = np.zeros((len(chunk), self.width), np.float32)
         table[:, TARGET] = UNLABELLED
-        if chunk.raw is not None:
-            table[chunk["withheld"] > 0, HEIGHT] = np.inf
         for name, columns in self.columns.items():
             values = chunk.channel(name)
             if name == "returns":
@@ -117,7 +117,10 @@ class Store:
             )
         if labelling and labelling.part != "all" and len(rows):
             xy = np.repeat(blocks * BLOCK, np.diff(starts), axis=0) + rows[:, :2].astype(int)
-            self._aside = self._aside or int(np.clip(np.ptp(xy, axis=0).max() // 5, 1, BLOCK // 2))
+            if not self._aside:
+                gridded = ~np.isin(rows[:, TARGET], labelling.off_grid)
+                side = np.ptp(xy[gridded] if gridded.any() else xy, axis=0).max()
+                self._aside = int(np.clip(side // 5, 1, BLOCK // 2))
             rows[:, TARGET] = labelling.keep_part(rows[:, TARGET].astype(np.int16), *(xy // self._aside).T)
         first = self.rows.append(rows)
         for key, start, end in zip(keys, starts.tolist(), starts[1:].tolist(), strict=False):
@@ -246,7 +249,7 @@ def _sort_into_blocks(
 def _note_lowest(rows: np.ndarray, lowest: np.ndarray) -> None:
     for k in range(len(rows)):
         i, j = int(rows[k, X]) // GROUND_CELL, int(rows[k, Y]) // GROUND_CELL
-        lowest[i, j] = min(lowest[i, j], rows[k, Z] + rows[k, HEIGHT])
+        lowest[i, j] = min(lowest[i, j], rows[k, Z])
 
 
 @kernel

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from newfound.core.classes import NODATA
+from newfound.core.command import warn
 from newfound.core.compute import in_threads, one_ahead, release_memory
-from newfound.core.console import say
 from newfound.core.kind import Block, Job, Placement
 from newfound.core.spill import Spill
 from newfound.points import borders
@@ -86,9 +86,9 @@ def _check_density(store: Store, recipe: PointRecipe) -> None:
     density = store.own_rows / max(store.area(), 1) / recipe.voxel**2
     if store.own_rows and not recipe.density / _SPARSER <= density <= recipe.density * _DENSER:
         about = "about" if store.own_rows * GROUND_CELL**2 > 2 * store.area() else "under"  # few share a cell
-        say(
+        warn(
             f"{store.name}: has {about} {density:.2g} points/m² and the model learned from {recipe.density:.3g}, "
-            "so its classes and unknowns are unreliable; train on data like it"
+            "so its classes and unknowns are unreliable; check its unit (--crs), or train on data like it"
         )
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from newfound.core.classes import OTHER, REMOVED, UNLABELLED, Labelling
-from newfound.core.console import progress, say_once
+from newfound.core.console import progress
 from newfound.core.graph import pick_objects
 from newfound.core.kind import Crops, Places, tally
 from newfound.core.source import Source
@@ -36,16 +36,13 @@ class RasterCrops(Crops):
         self.squares = Spill((np.float16, (len(recipe.used) + 1, _SQUARE, _SQUARE)), scratch)
         self.grids: list[tuple[int, tuple[int, int]]] = []  # each input's first square, and its shape
         self.listed: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
-        unmatched: Counter[int] = Counter()
+        self.unmatched = Counter()
         with progress("Preparing", len(sources)) as advance:
             for source in sources:
                 with open_view(source, recipe, labelling) as view:
                     self._store(view)
-                    unmatched.update(view.labels.unmatched if view.labels else {})
+                    self.unmatched.update(view.labels.unmatched if view.labels else {})
                 advance(1)
-        if unmatched:
-            common = ", ".join(f"#{colour:06X} ({count:,})" for colour, count in unmatched.most_common(4))
-            say_once(f"{unmatched.total():,} mask pixels match no class and are unlabelled, most of them {common}.")
         self.places = Places({target: np.array(found) for target, found in self.listed.items()})
         self.area = sum(rows * columns for _, (rows, columns) in self.grids)
 

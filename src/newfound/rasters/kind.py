@@ -1,20 +1,26 @@
 """Rasters behind the `Kind` interface."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 from newfound.core.backbone import Backbone
-from newfound.core.classes import Labelling
-from newfound.core.kind import Block, Job, Kind, Layout, Style, tally
+from newfound.core.classes import REMOVED, Labelling
+from newfound.core.kind import Block, Job, Kind, LabelCounts, Layout, Probe, Style, tally
 from newfound.core.settings import Settings
+from newfound.core.side_files import GDAL_NOTES
 from newfound.core.source import Source
 from newfound.rasters.backbones import BACKBONES
 from newfound.rasters.crops import RasterCrops
 from newfound.rasters.labels import open_labels
-from newfound.rasters.raster import BLOCK_ROWS, Window, open_raster
-from newfound.rasters.recipe import RasterRecipe, check_range, choose_recipe, open_view
+from newfound.rasters.likeness import check_likeness
+from newfound.rasters.opening import further_files, open_raster
+from newfound.rasters.raster import BLOCK_ROWS, windows_over
+from newfound.rasters.recipe import RasterRecipe, choose_recipe, open_view
 from newfound.rasters.windows import predict_raster
+
+_COUNTED_COLUMNS = 1 << 14  # at a time
 
 
 class Rasters(Kind):
@@ -22,6 +28,10 @@ class Rasters(Kind):
     default_backbone = "mobilenetv4_conv_small.e2400_r224_in1k"
     default_batch = 8
     steps_per_root_crop = 30
+    elements = "pixels"
+    likely_causes = (
+        "other bands or another order of them, another sensor, season or pixel size, or fill values (--nodata)"
+    )
     Recipe = RasterRecipe
     recipe: RasterRecipe
 
@@ -36,19 +46,25 @@ class Rasters(Kind):
                 "width": raster.shape[1],
                 "height": raster.shape[0],
                 "bands": raster.bands,
-                "crs": raster.crs.to_string() if raster.crs else None,
-                "pixel_metres": raster.pixel_size,
-                "bounds": raster.bounds(),
+                "crs": raster.grid.crs.to_string() if raster.grid.crs else None,
+                "pixel_metres": raster.grid.pixel_size,
+                "bounds": raster.grid.bounds()
+                if raster.grid.is_placed
+                else (0.0, 0.0, *map(float, raster.shape[::-1])),
             }
 
+    further_files = staticmethod(further_files)
+
     @staticmethod
-    def count(source: Source, labelling: Labelling) -> dict[int, int]:
+    def count(source: Source, labelling: Labelling) -> LabelCounts:
         counts: dict[int, int] = {}
         with open_raster(source) as raster, open_labels(source, raster, labelling) as labels:
-            rows, columns = raster.shape
-            for top in range(0, rows, BLOCK_ROWS):
-                tally(labels.read(Window(0, top, columns, min(BLOCK_ROWS, rows - top))), counts)
-        return counts
+            for window in windows_over(raster.shape, BLOCK_ROWS, _COUNTED_COLUMNS):
+                targets = labels.read(window)
+                if (targets >= 0).any():
+                    targets[~raster.valid(window)] = REMOVED
+                tally(targets, counts)
+            return LabelCounts(Counter(counts), labels.unmatched)
 
     def backbone(self, settings: Settings, classes: int, fresh: bool) -> Backbone:
         name = str(settings.backbone)
@@ -59,25 +75,29 @@ class Rasters(Kind):
 
     def layout(self, source: Source) -> Layout:
         with open_view(source, self.recipe) as view:
-            raster, pixels = view.raster, self.recipe.cell**2 * view.stretch[0] * view.stretch[1]
-            check_range(raster, self.recipe)
-            west, south, east, north = raster.bounds()
-            bounds = (west, -north, east, -south) if raster.transform.is_identity else (west, south, east, north)
-            step = (pixels * abs(raster.transform.determinant)) ** 0.5
-            area = pixels * (raster.pixel_size[0] * raster.pixel_size[1] if raster.pixel_size else 1)
-            crs = raster.crs.to_wkt() if raster.crs else None
-            return Layout(raster.shape, crs, bounds, (step, step, step), area)
+            grid, pixels = view.raster.grid, self.recipe.cell**2 * view.stretch[0] * view.stretch[1]
+        step = (pixels * abs(grid.transform.determinant)) ** 0.5
+        area = pixels * (grid.pixel_size[0] * grid.pixel_size[1] if grid.pixel_size else 1)
+        on_earth = grid.is_placed and grid.crs and (grid.crs.is_projected or grid.crs.is_geographic)
+        crs = grid.crs.to_wkt() if on_earth else None
+        return Layout(grid.shape, crs, grid.bounds(), (step, step, step), area, grid.is_placed, grid.orientation != 1)
+
+    def check(self, source: Source, probe: Probe) -> None:
+        with open_raster(source, self.recipe.bands) as raster:
+            check_likeness(raster, self.recipe)
 
     def predict(self, job: Job) -> Iterator[Block]:
         return predict_raster(job, self.recipe)
 
     @staticmethod
-    def output_names(name: str, keep_suffix: bool) -> list[str]:
-        stem = name if keep_suffix else PurePosixPath(name).with_suffix("")
-        return [f"{stem}.classes.tif", f"{stem}.score.tif", f"{stem}.classes.tif.aux.xml"]
+    def output_names(source: Source, keep_suffix: bool) -> list[str]:
+        stem = source.name if keep_suffix else PurePosixPath(source.name).with_suffix("")
+        rasters = [f"{stem}.classes.tif", f"{stem}.score.tif"]
+        return [*rasters, *(name + GDAL_NOTES for name in rasters)]
 
     def write(self, source: Source, blocks: Iterable[Block], paths: Sequence[Path], style: Style) -> None:
         from newfound.rasters.writer import write_rasters
 
         with open_raster(source) as raster:
-            write_rasters(raster, blocks, paths, style)
+            grid = raster.grid
+        write_rasters(grid, blocks, paths, style)

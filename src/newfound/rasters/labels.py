@@ -1,71 +1,104 @@
-"""A raster's labels, from codes, colour masks or polygons, on the raster's own grid."""
+"""A raster's labels, from codes, colour masks or shapes, on the raster's own grid."""
 
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 
 import numpy as np
 
-from newfound.core.classes import REMOVED, UNLABELLED, Labelling
+from newfound.core.classes import OTHER, REMOVED, UNLABELLED, Labelling
 from newfound.core.errors import NewfoundError
+from newfound.core.isolation import Isolated
 from newfound.core.source import VECTOR_SUFFIXES, Source
-from newfound.rasters.raster import Raster, Window, nearest
+from newfound.rasters.opening import reader_allowance
+from newfound.rasters.raster import Grid, Raster, Shape, Window, nearest
 
-Shape = tuple[int, int]
 Reader = Callable[[Window, Shape], np.ndarray]
+# What one label file can say of a pixel that has no class in it. Of several files, the highest word holds.
+OUTSIDE, EMPTY, UNMATCHED = range(OTHER - 3, OTHER)
 _ASIDE_BLOCK = 128  # pixels to a side of the blocks that are set aside for validation
 
 
 class Labels:
     def __init__(self, source: Source, raster: Raster, labelling: Labelling, stack: ExitStack) -> None:
-        self.source, self.raster = source, raster
-        self.labelling = labelling
-        self.unmatched: Counter[int] = Counter()  # pixels of each mask colour that is no class's
+        self.source, self.grid, self.labelling = source, raster.grid, labelling
         self._lock = threading.Lock()
+        self._files: Isolated | None = None
         given = source.labels
-        self.readers: list[Reader]
         if isinstance(given, np.ndarray):
             if given.shape != raster.shape:
                 raise NewfoundError(f"{source}: is {raster.shape} but its labels are {given.shape}; make them equal")
-            self.readers = [lambda window, shape: labelling.from_codes(given[nearest(window, shape)])]
-        elif not given:
+        elif given:
+            paths = [item.path for item in given]
+            files = Isolated(
+                paths[0], "labels", _LabelFiles, source, self.grid, labelling, size=reader_allowance(paths)
+            )
+            self._files = stack.enter_context(closing(files))
+        elif not source.has_no_objects:
             raise NewfoundError(f'{source}: has no labels; add `labels = "..."` to its entry in the dataset file')
-        else:
-            self.readers = [self._open(path, stack) for path in given]
+
+    @property
+    def unmatched(self) -> Counter[str]:
+        """The pixels that were read so far of each value that is no class's."""
+        return self._files.call("unmatched") if self._files else Counter()
 
     def read(self, window: Window, shape: Shape | None = None) -> np.ndarray:
         shape = shape or (window.height, window.width)
-        with self._lock:
-            targets = self.readers[0](window, shape)
-            for reader in self.readers[1:]:
-                vacant = (targets == UNLABELLED) | (targets == self.labelling.unlisted)
-                more = reader(window, shape)
-                targets = np.where(vacant & (more != UNLABELLED), more, targets)
-        rows, columns = np.ix_(
-            *(
-                np.linspace(low, high, size, endpoint=False)
-                for (low, high), size in zip(window.ranges, shape, strict=True)
-            )
-        )
+        targets = self._as_drawn(window, shape)
+        spans = zip(window.ranges, shape, strict=True)
+        rows, columns = np.ix_(*(np.linspace(low, high, size, endpoint=False) for (low, high), size in spans))
         if boxes := self.source.labelled_inside or self.source.labelled_outside:
-            x, y = self.raster.transform @ (columns + 0.5, rows + 0.5)
+            x, y = self.grid.transform @ (columns + 0.5, rows + 0.5)
             inside = np.any(
                 [(x > west) & (y > south) & (x < east) & (y < north) for west, south, east, north in boxes], 0
             )
             targets[(inside != bool(self.source.labelled_inside)) & (targets != REMOVED)] = UNLABELLED
-        block = max(1, min(_ASIDE_BLOCK, max(self.raster.shape) // 5))
+        block = max(1, min(_ASIDE_BLOCK, max(self.grid.shape) // 5))
         return self.labelling.keep_part(targets, columns.astype(np.int32) // block, rows.astype(np.int32) // block)
 
-    def _open(self, path: Path, stack: ExitStack) -> Reader:
-        if path.suffix.lower() in VECTOR_SUFFIXES:
-            from newfound.rasters.polygons import Polygons
+    def _as_drawn(self, window: Window, shape: Shape) -> np.ndarray:
+        labelling, background = self.labelling, self.source.background
+        if isinstance(self.source.labels, np.ndarray):
+            return labelling.from_codes(self.source.labels[nearest(window, shape)])
+        targets = np.full(shape, EMPTY, np.int16)
+        if self._files:
+            with self._lock:
+                targets = self._files.call("read", window, shape, size=shape[0] * shape[1])
+        empty = labelling.target_of(background) if background else labelling.unlisted
+        for word, target in ((OUTSIDE, UNLABELLED), (EMPTY, empty), (UNMATCHED, labelling.unlisted)):
+            targets[targets == word] = target
+        return targets
 
-            return Polygons(path, self.source.attribute, self.raster, self.labelling)
-        from newfound.rasters.masks import Mask
 
-        return Mask(path, self.source.layout, self.raster, self.labelling, self.unmatched, stack)
+class _LabelFiles:
+    """Lives in a reader process. Where files disagree, masks come before shapes, and earlier masks before later."""
+
+    def __init__(self, source: Source, grid: Grid, labelling: Labelling) -> None:
+        assert isinstance(source.labels, tuple)
+        labelling, self._unmatched = replace(labelling, unlisted=UNMATCHED), Counter[str]()
+        vectors = [item for item in source.labels if item.path.suffix.lower() in VECTOR_SUFFIXES]
+        self.readers: list[Reader] = []
+        with ExitStack() as stack:
+            for item in (item for item in source.labels if item not in vectors):
+                from newfound.rasters.masks import Mask
+
+                self.readers.append(Mask(item, source.layout, grid, labelling, self._unmatched, stack))
+            if vectors:
+                from newfound.rasters.polygons import Polygons
+
+                self.readers.append(Polygons(vectors, grid, labelling, self._unmatched))
+            self.close = stack.pop_all().close
+
+    def read(self, window: Window, shape: Shape) -> np.ndarray:
+        targets = self.readers[0](window, shape)
+        for reader in self.readers[1:]:
+            targets = np.where(targets <= UNMATCHED, np.maximum(targets, reader(window, shape)), targets)
+        return targets
+
+    def unmatched(self) -> Counter[str]:
+        return self._unmatched
 
 
 @contextmanager

@@ -1,60 +1,92 @@
-"""Labels from polygons."""
+"""Labels from the shapes in vector files. This runs in a reader process."""
 
-from functools import partial
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pyogrio
 import shapely
 from affine import Affine
 from rasterio.features import rasterize
-from rasterio.warp import transform, transform_bounds
 
-from newfound.core.classes import Labelling
+from newfound.core.classes import Labelling, plain
+from newfound.core.command import warn
 from newfound.core.errors import NewfoundError, not_one_of, reading
-from newfound.rasters.raster import Raster, Window
+from newfound.core.source import LabelFile
+from newfound.rasters.class_field import find_field, resolve_class
+from newfound.rasters.labels import EMPTY, UNMATCHED
+from newfound.rasters.raster import Grid, Shape, Window
+from newfound.rasters.vectors import Layer, layers_of, shapes_in_pixels
 
 
 class Polygons:
-    """Where polygons overlap, the smaller one wins: a building inside a field is a building."""
+    """Where shapes overlap, the smaller one wins: a building inside a field is a building."""
 
-    def __init__(self, path: Path, attribute: str | None, raster: Raster, labelling: Labelling) -> None:
-        self.raster, self.unlisted = raster, labelling.unlisted
-        with reading(path, "a vector file"):
-            layers = [name for name, geometry in pyogrio.list_layers(path) if geometry]
-            if len(layers) != 1:
-                raise NewfoundError(f"{path}: has {len(layers)} layers; export the one with the labels by itself")
-            about = pyogrio.read_info(path, layer=layers[0])
-            field = _label_field(path, attribute, about["fields"].tolist())
-            moved = about["crs"] and raster.crs
-            bounds = transform_bounds(raster.crs, about["crs"], *raster.bounds()) if moved else raster.bounds()
-            _, _, shapes, (values,) = pyogrio.raw.read(path, layer=layers[0], columns=[field], bbox=bounds)
-            polygons = shapely.from_wkb(shapes)
-            if moved and len(polygons):
-                to_raster = partial(transform, about["crs"], raster.crs)
-                polygons = shapely.transform(polygons, to_raster, interleaved=False)
-        order = np.argsort(-shapely.area(polygons))
-        self.tree = shapely.STRtree(polygons[order])
-        self.targets = labelling.from_attributes(values[order].tolist())
+    def __init__(self, labels: Sequence[LabelFile], grid: Grid, labelling: Labelling, unmatched: Counter[str]) -> None:
+        """The pixels of shapes that are of no class are counted into `unmatched`."""
+        self.unmatched = unmatched
+        shapes: list[shapely.Geometry] = []
+        values: list[object] = []
+        for label in labels:
+            with reading(label.path, "a vector file"):
+                for own_shapes, own_values in _read(label, grid, labelling):
+                    shapes += own_shapes.tolist()
+                    values += own_values
+        order = np.argsort(-shapely.area(shapes), kind="stable") if shapes else np.empty(0, int)
+        self.tree = shapely.STRtree([shapes[place] for place in order])
+        self.values = [values[place] for place in order]
+        self.targets = np.append(labelling.from_attributes(self.values), np.int16(EMPTY))  # the last is for no shape
 
-    def __call__(self, window: Window, shape: tuple[int, int]) -> np.ndarray:
-        targets = np.full(shape, self.unlisted, np.int16)
-        hits = np.sort(self.tree.query(shapely.box(*self.raster.bounds(window))))
+    def __call__(self, window: Window, shape: Shape) -> np.ndarray:
+        (top, bottom), (left, right) = window.ranges
+        hits = np.sort(self.tree.query(shapely.box(left, top, right, bottom)))
+        shown = np.full(shape, -1, np.int32)
         if len(hits):
-            grid = self.raster.transform @ Affine.translation(window.left, window.top)
-            grid = grid @ Affine.scale(window.width / shape[1], window.height / shape[0])
-            rasterize(
-                zip(self.tree.geometries[hits], self.targets[hits].tolist(), strict=True), out=targets, transform=grid
-            )
+            grid = Affine.translation(left, top) @ Affine.scale(window.width / shape[1], window.height / shape[0])
+            rasterize(zip(self.tree.geometries[hits], hits.tolist(), strict=True), out=shown, transform=grid)
+        targets = self.targets[shown]
+        for place, count in zip(*np.unique(shown[targets == UNMATCHED], return_counts=True), strict=True):
+            self.unmatched[repr(self.values[place])] += int(count)
         return targets
 
 
-def _label_field(path: Path, attribute: str | None, fields: list[str]) -> str:
-    if attribute is None:
-        if len(fields) != 1:
-            raise NewfoundError(f'{path}: add `attribute = "..."` to name the class field, one of: {", ".join(fields)}')
-        return fields[0]
-    matches = [field for field in fields if field.casefold() == attribute.casefold()]
-    if not matches:
-        raise NewfoundError(f"{path}: {not_one_of('attribute', attribute, fields)}")
-    return matches[0]
+def _read(label: LabelFile, grid: Grid, labelling: Labelling) -> Iterator[tuple[np.ndarray, list]]:
+    """Each layer's shapes in pixels, and the value that gives each one's class."""
+    layers = layers_of(label.path)
+    if label.layer and len(layers) > 1:
+        names = [str(layer.name) for layer in layers]
+        layers = [layer for layer in layers if plain(layer.name) == plain(label.layer)]
+        if not layers:
+            raise NewfoundError(f"{label.path}: {not_one_of('layer', label.layer, names)}")
+    problems = []
+    for layer in (layers := [layer for layer in layers if layer.bounds]):
+        try:
+            resolved = resolve_class(label, layer, labelling, grid.name)
+        except NewfoundError as error:
+            problems.append((layer, error))
+            continue
+        yield _read_layer(resolved, layer, grid, labelling)
+    if problems and len(problems) == len(layers):
+        raise problems[0][1]
+    for layer, _ in problems:  # such as the outline of the study area
+        warn(f"{label.path}: its layer {layer.name} holds none of the classes plainly, and was passed over")
+
+
+def _read_layer(label: LabelFile, layer: Layer, grid: Grid, labelling: Labelling) -> tuple[np.ndarray, list]:
+    width_field = find_field(label.path, label.width, layer) if isinstance(label.width, str) else None
+    shapes, fields = shapes_in_pixels(label.path, layer, grid, [*filter(None, {label.attribute, width_field})])
+    values = fields[label.attribute].astype(object) if label.attribute else np.full(len(shapes), label.class_name)
+    widths = fields[width_field].astype(float) if width_field else np.full(len(shapes), label.width or np.nan)
+
+    shapes, owners = shapely.get_parts(shapes, return_index=True)  # a collection may mix lines and areas
+    values, widths = values[owners], widths[owners]
+    is_line, has_width = shapely.get_dimensions(shapes) == 1, widths > 0
+    if (is_line & ~has_width & (labelling.from_attributes(values.tolist()) != UNMATCHED)).any():
+        raise NewfoundError(
+            f"{label.path}: has lines, which have no area; buffer them, or give their width in metres as `width = 6` "
+            "in its entry of the dataset file"
+        )
+    pixel = np.sqrt(np.prod(grid.pixel_size or 1))
+    thin = has_width & (shapely.get_dimensions(shapes) < 2)
+    shapes[thin] = shapely.buffer(shapes[thin], widths[thin] / 2 / pixel)
+    kept = ~shapely.is_empty(shapes) & (~is_line | has_width)
+    return shapes[kept], values[kept].tolist()

@@ -1,5 +1,6 @@
 """How a model reads rasters, how that is chosen from the training data, and a raster as the model sees it."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -13,12 +14,13 @@ from newfound.core.errors import NewfoundError
 from newfound.core.settings import Inputs
 from newfound.core.source import Source
 from newfound.rasters.labels import Labels, open_labels
-from newfound.rasters.raster import Raster, Window, open_raster
+from newfound.rasters.opening import open_raster
+from newfound.rasters.raster import Raster, Window, sample_windows
 
 _SAME_SIZE = 1.1  # pixel sizes within this factor are not resampled
 _MOST_ENLARGED, _MOST_REDUCED = 8, 64
 _SURVEYED_FILES = 32
-_FAR = 4  # a band's range is named if it is this many times wider or narrower than in training
+DARK_PERCENTILE = 1
 
 
 class RasterRecipe(BaseModel):
@@ -31,6 +33,10 @@ class RasterRecipe(BaseModel):
     cell: int
     tile: int
     flips_only: bool = False  # CoReSeg's augmentation
+    # Before format 3, a map's stretch was ignored and heights were taken as stored.
+    ground_metres: bool = False
+    usual: list[tuple[float, float]] = []  # of each used band: the range that nearly all training pixels lay in
+    darkest: list[float] = []  # of each used band: the highest `DARK_PERCENTILE` of any training image
 
     def __str__(self) -> str:
         size = f"pixel {self.pixel_size:.3g} m" if self.pixel_size else "no pixel size"
@@ -48,12 +54,12 @@ class View:
             raise NewfoundError(f"{raster.name}: has {raster.bands} bands, and the model needs {recipe.bands}{height}")
         self.raster, self.recipe, self.labels = raster, recipe, labels
         zooms = [1.0, 1.0]
-        if recipe.pixel_size and raster.pixel_size:
-            zooms = [size / recipe.pixel_size for size in raster.pixel_size]
+        if recipe.pixel_size and (pixel_size := _pixel_size(raster, recipe)):
+            zooms = [size / recipe.pixel_size for size in pixel_size]
             if max(zooms) > _MOST_ENLARGED or min(zooms) < 1 / _MOST_REDUCED:
                 raise NewfoundError(
-                    f"{raster.name}: its pixels are {raster.pixel_size[1]:.3g} m and the model's "
-                    f"{recipe.pixel_size:.3g} m, too far apart to resample; train on imagery like it"
+                    f"{raster.name}: its pixels are {pixel_size[1]:.3g} m and the model's {recipe.pixel_size:.3g} m, "
+                    "too far apart to resample; check its coordinate system, or train on imagery like it"
                 )
         rows, columns = (
             size if 1 / _SAME_SIZE < zoom < _SAME_SIZE else max(1, round(size * zoom))
@@ -74,6 +80,8 @@ class View:
             height, width = self.raster.shape
             window = Window(x, y, min(shape[1] * across, width - x), min(shape[0] * down, height - y))
         values, valid = self.raster.read(window, shape)
+        if self.recipe.ground_metres:
+            values[-1] *= self.raster.height_metres
         targets = None
         if self.labels:
             found = self.labels.read(window, shape)
@@ -86,57 +94,58 @@ class View:
         return image if valid.all() else image.masked_fill_(~mask, 0), mask, targets
 
 
+def _pixel_size(raster: Raster, recipe: RasterRecipe) -> tuple[float, float] | None:
+    """An older model that was trained in Web Mercator knows its pixels by their size on the map."""
+    grid = raster.grid
+    if recipe.ground_metres or not recipe.pixel_size or not grid.pixel_size or not grid.crs.is_projected:
+        return grid.pixel_size
+    on_map = abs(grid.transform.determinant) ** 0.5 * grid.crs.units_factor[1]
+    return (on_map, on_map) if 1 / _SAME_SIZE < on_map / recipe.pixel_size < _SAME_SIZE else grid.pixel_size
+
+
 @contextmanager
 def open_view(source: Source, recipe: RasterRecipe, labelling: Labelling | None = None) -> Iterator[View]:
-    with open_raster(source) as raster, ExitStack() as stack:
+    with open_raster(source, recipe.bands) as raster, ExitStack() as stack:
         yield View(raster, recipe, stack.enter_context(open_labels(source, raster, labelling)) if labelling else None)
 
 
-def sample_pixels(raster: Raster, labels: Labels | None = None) -> np.ndarray:
+def sample_pixels(raster: Raster, ground_metres: bool, labels: Labels | None = None) -> np.ndarray:
     """(bands, N) valid pixels from windows spread over the raster."""
     found = []
-    rows, columns = (min(size, 128) for size in raster.shape)
-    for top in np.unique(np.linspace(0, raster.shape[0] - rows, 4).astype(int)).tolist():
-        for left in np.unique(np.linspace(0, raster.shape[1] - columns, 4).astype(int)).tolist():
-            window = Window(left, top, columns, rows)
-            values, valid = raster.read(window)
-            if labels:
-                valid &= labels.read(window) != REMOVED
-            found.append(values[:, valid][:, ::7])
-    return np.concatenate(found, axis=1)
+    for window in sample_windows(raster.shape):
+        values, valid = raster.read(window)
+        if labels:
+            valid &= labels.read(window) != REMOVED
+        found.append(values[:, valid][:, ::7])
+    pixels = np.concatenate(found, axis=1)
+    pixels[-1] *= raster.height_metres if ground_metres else 1
+    return pixels
 
 
-def check_range(raster: Raster, recipe: RasterRecipe) -> None:
-    """Refuse values on another scale than the training data's, such as 16 bits for 8."""
-    if raster.is_bytes and not recipe.has_height and set(recipe.high) == {255}:
-        return
-    pixels = sample_pixels(raster)
-    for band, low, high in zip(recipe.used, recipe.low, recipe.high, strict=True) if pixels.size else ():
-        middle, top = np.percentile(pixels[band], (50, 100))
-        is_height = recipe.has_height and band == recipe.bands - 1
-        dim = not is_height and top > 0 and (top <= 1 and high > 100 or raster.is_bytes and high > _FAR * 255)
-        if dim or abs(middle - (low + high) / 2) > _FAR / 2 * (high - low):
-            raise NewfoundError(
-                f"{raster.name}: band {band + 1} runs from {pixels[band].min():g} to {top:g}, and ran from "
-                f"{low:.4g} to {high:.4g} in training; rescale it, or train on imagery like it"
-            )
+def _usual_bands(sources: Sequence[Source]) -> int:
+    """A file by itself may leave in doubt whether a band that is tagged as alpha is a mask."""
+    counts: Counter[int] = Counter()
+    for source in sources:
+        with open_raster(source) as raster:
+            counts[raster.bands] += 1
+    return max(counts, key=lambda bands: (counts[bands], bands))
 
 
 def choose_recipe(sources: Sequence[Source], labelling: Labelling, inputs: Inputs) -> RasterRecipe:
     surveyed = sources[:: -(-len(sources) // _SURVEYED_FILES)]
-    facts, sizes, samples = [], [], []
+    facts, sizes, samples, expected = [], [], [], _usual_bands(surveyed)
     for source in sources:
-        with open_raster(source) as raster:
+        with open_raster(source, expected) as raster:
             facts.append((raster.bands, raster.has_height, raster.is_bytes))
             if facts[-1] != facts[0]:
                 raise NewfoundError(
                     f"{source}: its {raster.bands} bands differ in number or type from the {facts[0][0]} of "
                     f"{sources[0]}; give every file the same bands"
                 )
-            sizes.append(raster.pixel_size)
+            sizes.append(raster.grid.pixel_size)
             if source in surveyed:
                 with open_labels(source, raster, labelling) as labels:
-                    samples.append(sample_pixels(raster, labels))
+                    samples.append(sample_pixels(raster, True, labels))
     bands, has_height, is_bytes = facts[0]
     pixels = np.concatenate(samples, axis=1)
     varied = [np.ptp(sample, axis=1) > 0 for sample in samples if sample.size and np.ptp(sample, axis=1).any()]
@@ -145,7 +154,8 @@ def choose_recipe(sources: Sequence[Source], labelling: Labelling, inputs: Input
     used = np.all(varied, axis=0)
     if has_height:  # a tile may well be flat
         used[-1] = np.any(varied, axis=0)[-1]
-    low, high = np.percentile(pixels, (0.1, 99.9), axis=1)
+    low, high = usual = np.percentile(pixels, (0.1, 99.9), axis=1)
+    darkest = np.max([np.percentile(sample, DARK_PERCENTILE, axis=1) for sample in samples if sample.size], axis=0)
     low, high = (np.minimum(low, 0), np.where(high > np.maximum(low, 0), high, np.maximum(pixels.max(axis=1), low + 1)))
     if is_bytes:
         low[: bands - has_height], high[: bands - has_height] = 0, 255
@@ -162,4 +172,7 @@ def choose_recipe(sources: Sequence[Source], labelling: Labelling, inputs: Input
         flips_only=inputs.preparation == "coreseg",
         cell=inputs.cell or 4,
         tile=max(inputs.tile or 1024, 256),
+        ground_metres=True,
+        usual=usual.T[used].tolist(),
+        darkest=darkest[used].tolist(),
     )

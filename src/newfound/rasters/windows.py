@@ -117,8 +117,7 @@ def _placement(view: View, scene: RasterScene, top: int, left: int, own: np.ndar
 
 
 def _locate(raster: Raster, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Map coordinates. Without a georeference, y runs up from minus the height to 0, as GIS programs show it."""
-    x, y = (columns, -rows) if raster.transform.is_identity else raster.transform @ (columns, rows)
+    x, y = raster.grid.to_map @ (columns, rows)
     return np.stack([x, y, np.zeros(len(x))], axis=1)
 
 

@@ -1,5 +1,6 @@
 """Writes the class and score rasters, on the input's grid."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,21 +10,26 @@ import numpy as np
 import rasterio
 from rasterio._err import CPLE_BaseError
 from rasterio.enums import Resampling
+from rasterio.errors import NotGeoreferencedWarning
 
 from newfound.core.classes import NODATA, UNKNOWN, UNKNOWN_COLOUR
 from newfound.core.kind import Block, Style
-from newfound.rasters.raster import BLOCK_ROWS, Raster
-from newfound.rasters.reader import gdal_settings
+from newfound.rasters.gdal import gdal_settings
+from newfound.rasters.raster import BLOCK_ROWS, Grid
+
+# Photographs are welcome. A filter in a `with` block would not do, since it is not safe among threads.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio")
 
 
-def write_rasters(raster: Raster, blocks: Iterable[Block], paths: Sequence[Path], style: Style) -> None:
-    """`paths` are those of the classes, the score, and the side file from which GDAL reads class names."""
+def write_rasters(grid: Grid, blocks: Iterable[Block], paths: Sequence[Path], style: Style) -> None:
+    """`paths` are those of the classes, the score, and the side file of each. The last is seldom needed."""
     names = {item.code: item.name for item in style.classes} | {UNKNOWN: "unknown"}
     colours = {item.code: item.colour for item in style.classes} | {UNKNOWN: UNKNOWN_COLOUR}
     with (
         gdal_settings(),
-        rasterio.open(paths[0], "w", dtype="uint8", nodata=NODATA, **_profile(raster)) as classes,
-        rasterio.open(paths[1], "w", dtype="float32", nodata=np.nan, predictor=3, **_profile(raster)) as scores,
+        rasterio.Env(GDAL_PAM_ENABLED=False),  # GDAL would name a side file after the hidden path
+        rasterio.open(paths[0], "w", dtype="uint8", nodata=NODATA, **_profile(grid)) as classes,
+        rasterio.open(paths[1], "w", dtype="float32", nodata=np.nan, predictor=3, **_profile(grid)) as scores,
     ):
         classes.write_colormap(1, {code: (*bytes.fromhex(colour[1:]), 255) for code, colour in colours.items()})
         classes.update_tags(1, **{f"CLASS_{code}": name for code, name in names.items()})
@@ -35,22 +41,32 @@ def write_rasters(raster: Raster, blocks: Iterable[Block], paths: Sequence[Path]
             scores.write(block.score, 1, window=block.payload.ranges)
     for path in paths[:2]:
         _check_whole(path, 0)  # first, since GDAL crashes if it builds overviews of a file that was cut short
-        if max(raster.shape) > 1:
-            _add_overviews(path, max(1, (max(raster.shape) // BLOCK_ROWS).bit_length()))
+        if max(grid.shape) > 1:
+            _add_overviews(path, max(1, (max(grid.shape) // BLOCK_ROWS).bit_length()))
+    _write_side_files(grid, names, paths)
+
+
+def _write_side_files(grid: Grid, names: dict[int, str], paths: Sequence[Path]) -> None:
+    """GDAL reads class names from there, and also a coordinate system that GeoTIFF's keys cannot describe."""
     root = ElementTree.Element("PAMDataset")
+    with rasterio.open(paths[0]) as written:
+        if grid.crs and not grid.gcps[0] and written.crs != grid.crs:
+            ElementTree.SubElement(root, "SRS").text = grid.crs.to_wkt(version="WKT2_2019")
+            ElementTree.ElementTree(root).write(paths[3], encoding="utf-8")
     listed = ElementTree.SubElement(ElementTree.SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
     for code in range(NODATA):
         ElementTree.SubElement(listed, "Category").text = names.get(code, "")
     ElementTree.ElementTree(root).write(paths[2], encoding="utf-8")
 
 
-def _profile(raster: Raster) -> dict[str, Any]:
-    profile = {"driver": "GTiff", "height": raster.shape[0], "width": raster.shape[1], "count": 1}
+def _profile(grid: Grid) -> dict[str, Any]:
+    profile = {"driver": "GTiff", "height": grid.shape[0], "width": grid.shape[1], "count": 1}
     profile |= {"tiled": True, "blockxsize": BLOCK_ROWS, "blockysize": BLOCK_ROWS, "bigtiff": "IF_SAFER"}
-    profile |= {"compress": "deflate", "zlevel": 1, "crs": raster.crs, "rpcs": raster.rpcs}
-    if raster.gcps[0]:
-        return profile | {"gcps": raster.gcps[0], "crs": raster.gcps[1] or rasterio.CRS()}
-    return profile if raster.transform.is_identity else profile | {"transform": raster.transform}
+    profile |= {"compress": "deflate", "zlevel": 1, "crs": grid.crs, "rpcs": grid.rpcs}
+    if grid.gcps[0]:
+        return profile | {"gcps": grid.gcps[0], "crs": grid.gcps[1] or rasterio.CRS()}
+    # A photo that was turned upright gets the transform that lays it over the photo as a GIS shows that.
+    return profile | {"transform": grid.to_map} if grid.is_placed or grid.orientation != 1 else profile
 
 
 def _no_room(path: Path) -> OSError:

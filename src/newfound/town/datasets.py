@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from newfound.core.files import write_text
 from newfound.town.plan import CLASSES, plan_town
 from newfound.town.survey import write_lidar, write_orthophoto
 
@@ -26,5 +25,5 @@ def write_datasets(out: Path, size: float = 132) -> tuple[Path, Path]:
             ("tanks", {"train": "industrial"}),
         ):
             entries = "".join(f"\n[[{split}]]\n{entry.format(name)}\n" for split, name in splits.items())
-            write_text(folder / f"{file}.toml", f"[classes]\n{classes}{entries}")
+            (folder / f"{file}.toml").write_text(f"[classes]\n{classes}{entries}", encoding="utf-8")
     return lidar, imagery

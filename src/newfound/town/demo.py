@@ -1,13 +1,16 @@
 """The demo: train without storage tanks, find them, learn them, and report."""
 
+import shutil
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import newfound
 from newfound.core.console import say
-from newfound.core.errors import NewfoundError
-from newfound.evaluation.evaluate import evaluate
-from newfound.evaluation.report import write_report
+from newfound.core.outputs import OUR_FOLDER, Claim, locked
+from newfound.evaluation.evaluate import Evaluation, evaluate
+from newfound.evaluation.report import report_page
 from newfound.model.calibration import DEFAULT_FALSE_ALARMS
+from newfound.model.file import check_model_output
 from newfound.town.datasets import NEW_CLASS, write_datasets
 
 _STEPS = 200
@@ -15,13 +18,27 @@ _FROM_SCRATCH = {"weights": "none", "training": {"crop": 128, "learning_rate": 0
 
 
 def run_demo(out: Path, steps: int | None, device: str | None) -> Path:
-    if not (out / ".newfound-demo").exists():
-        if taken := [name for name in ("lidar", "imagery", "report.html") if (out / name).exists()]:
-            raise NewfoundError(f"{out / taken[0]}: exists and is not the demo's; choose another --out")
-        out.mkdir(parents=True, exist_ok=True)
-        (out / ".newfound-demo").touch()
-    say("Generating a town.")
-    lidar, imagery = write_datasets(out)
+    report, folders = Claim.of_file(out / "report.html", "demo"), (out / "lidar", out / "imagery")
+    with locked(out / OUR_FOLDER, out):
+        report.check()
+        for folder in folders:
+            check_model_output(folder / "town.safetensors")
+            check_model_output(folder / "tanks.safetensors")
+        say("Generating a town.")
+        _write_town(out)
+        report.write(report_page("newfound on a generated town", _run_loops(*folders, steps, device)))
+    return out / "report.html"
+
+
+def _write_town(out: Path) -> None:
+    with TemporaryDirectory(dir=out / OUR_FOLDER) as scratch:
+        made = sorted(path for folder in write_datasets(Path(scratch)) for path in folder.iterdir())
+        with Claim([out / path.relative_to(scratch) for path in made], out, "demo").writing() as partials:
+            for path, partial in zip(made, partials, strict=True):
+                shutil.move(path, partial)
+
+
+def _run_loops(lidar: Path, imagery: Path, steps: int | None, device: str | None) -> dict[str, Evaluation]:
     sections = {}
     for title, folder, config in (("Lidar", lidar, None), ("Orthophoto", imagery, _FROM_SCRATCH)):
         say(f"\n{title}")
@@ -33,5 +50,4 @@ def run_demo(out: Path, steps: int | None, device: str | None) -> Path:
         newfound.discover(model, folder / "dataset.toml", folder / "findings")
         learned, _ = newfound.learn(model, folder / "tanks.toml", folder / "tanks.safetensors", add=NEW_CLASS)
         sections[f"{title}: after learning them"] = evaluate(learned, dataset, "test", DEFAULT_FALSE_ALARMS, 1)
-    write_report(out / "report.html", "newfound on a generated town", sections)
-    return out / "report.html"
+    return sections

@@ -12,12 +12,15 @@ from torch import Tensor
 
 from newfound.core.backbone import Output
 from newfound.core.classes import UNLABELLED, Class, Labelling, plain, select
+from newfound.core.command import warn
 from newfound.core.errors import NewfoundError
 from newfound.core.files import digest
+from newfound.core.identity import fingerprint
 from newfound.core.kind import Crops
 from newfound.core.scene import Scene
 from newfound.core.settings import Schema, Training
 from newfound.core.source import Source
+from newfound.datasets.census import thin_classes
 from newfound.datasets.dataset import Dataset
 from newfound.learners import LEARNERS
 from newfound.learners.base import Situation
@@ -83,6 +86,7 @@ def learn_lesson(model: Model, lesson: Lesson, options: Options, work: Path) -> 
     LEARNERS[options.learner]
     for source in (*lesson.sources, *lesson.validation):
         model.layout(source)
+        model.check(source)
     with ExitStack() as stack:
         crops = checks = stack.enter_context(closing(model.kind.crops(lesson.sources, lesson.labelling, work)))
         for label, item in enumerate(lesson.classes, len(model.classes)):
@@ -90,6 +94,9 @@ def learn_lesson(model: Model, lesson: Lesson, options: Options, work: Path) -> 
                 raise NewfoundError(
                     f"{lesson.name}: nothing in its training data is labelled '{item.name}'; label some"
                 )
+        new_counts = {label - len(model.classes): count for label, count in crops.counts.items()}
+        for text in thin_classes(lesson.classes, new_counts, model.kind.elements):
+            warn(text)
         taught = sorted(label for label in crops.counts if label >= 0)
         if lesson.validation:
             aside = stack.enter_context(closing(model.kind.crops(lesson.validation, lesson.labelling, work)))
@@ -100,7 +107,9 @@ def learn_lesson(model: Model, lesson: Lesson, options: Options, work: Path) -> 
         classes = (*model.classes, *lesson.classes)
         memory = carry_memory(model, student.for_prediction(model.device), crops, checks, taught, options.seed)
         student.detector.fit(memory)
-        step = lineage_step("learn", lesson.name, lesson.classes, options.learner, model.checksum)
+        step = lineage_step(
+            "learn", lesson.name, lesson.classes, lesson.sources, method=options.learner, parent=model.checksum
+        )
         card = model.card.model_copy(
             update={"classes": classes, "calibration": None, "lineage": [*model.card.lineage, step]}
         )
@@ -162,7 +171,7 @@ def _train(model: Model, lesson: Lesson, options: Options, crops: Crops, taught:
         [learner.trained(student.backbone), *([detector] if detector.tuning_share else [])],
         options.seed,
     )
-    key = digest(model.checksum, [source.fingerprint() for source in lesson.sources], lesson.labelling, options)
+    key = digest(model.checksum, [fingerprint(source) for source in lesson.sources], lesson.labelling, options)
     run_phase(student, phase, model.device, work / key)
     return student
 

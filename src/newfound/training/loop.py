@@ -15,6 +15,7 @@ import numpy as np
 import safetensors.torch
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import Tensor
 
@@ -25,6 +26,7 @@ from newfound.core.files import atomic
 from newfound.core.scene import Scene
 from newfound.core.settings import Training
 from newfound.model.network import Network
+from newfound.training.launch import is_alone, is_started_by_slurm
 from newfound.training.optimisers import optimiser, scheduler
 
 CHECKPOINT_INTERVAL = timedelta(seconds=20)
@@ -57,7 +59,10 @@ def run_phase(network: Network, phase: Phase, device: torch.device, stem: Path) 
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     training = phase.training
-    several = training.devices * training.nodes > 1
+    several = not is_alone(training)
+    plugins: list[Any] = [_AtomicCheckpoints()]
+    if not several or not (is_started_by_slurm(training) or TorchElasticEnvironment.detect()):
+        plugins.append(LightningEnvironment())  # or Lightning would take a Slurm job's other tasks for our peers
     with warnings.catch_warnings(), progress(phase.title, phase.steps) as advance:
         warnings.filterwarnings("ignore", module="lightning")
         saver = ModelCheckpoint(
@@ -71,7 +76,8 @@ def run_phase(network: Network, phase: Phase, device: torch.device, stem: Path) 
             precision="bf16-mixed" if has_bfloat16(device) else "32-true",
             max_steps=phase.steps,
             callbacks=[saver],
-            plugins=[_AtomicCheckpoints()],
+            plugins=plugins,
+            default_root_dir=stem,  # under Slurm, Lightning resumes any checkpoint that it finds there
             logger=False,
             enable_progress_bar=False,
             enable_model_summary=False,

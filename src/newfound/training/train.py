@@ -12,16 +12,19 @@ import torch
 from torch import Tensor
 
 from newfound.core.classes import OTHER, REMOVED, UNLABELLED, Class, Labelling, select
+from newfound.core.command import warn
 from newfound.core.compute import find_device
 from newfound.core.console import say
 from newfound.core.errors import NewfoundError
 from newfound.core.files import digest
-from newfound.core.kind import KINDS, Crops, Kind
+from newfound.core.identity import fingerprint
+from newfound.core.kind import KINDS, Crops, Kind, LabelCounts
 from newfound.core.losses import one_hot, segmentation_loss
 from newfound.core.samples import Memory
 from newfound.core.scene import Scene
 from newfound.core.settings import Settings, Training
 from newfound.core.source import Source
+from newfound.datasets.census import absent_classes, thin_classes, unmatched_values
 from newfound.datasets.dataset import Dataset
 from newfound.model.file import Card, lineage_step
 from newfound.model.model import Model
@@ -41,10 +44,12 @@ class Course:
         if not dataset.classes:
             raise NewfoundError(f"{dataset.name}: has no [classes]; list each name with its code or colour")
         hidden = select(settings.hide, dataset.classes)
+        weighted = ((select([name], dataset.classes), own) for name, own in settings.training.class_weights.items())
+        self.class_weights = {item.name: weight for items, weight in weighted for item in items}
         kind = KINDS[dataset.kind]
         sources = dataset.split("train")
         self.validation: Sequence[Source] = dataset.splits.get("val", sources)
-        aside = "val" not in dataset.splits
+        self.aside = aside = "val" not in dataset.splits
         unlisted = OTHER if dataset.exhaustive else UNLABELLED
         hidden_as = REMOVED if settings.hidden_as == "removed" else unlisted
 
@@ -56,26 +61,44 @@ class Course:
 
         candidates = [item for item in dataset.classes if item not in hidden]
         self.classes = _with_labels(kind, sources, labelling(candidates), candidates, dataset)
-        self.labelling = replace(labelling(self.classes), part="val" if aside else "all")
         self.kind: Kind = kind.survey(
             list(dict.fromkeys([*sources, *self.validation])), labelling(self.classes), settings
         )
-        say(f"Classes: {', '.join(item.name for item in self.classes)}")
-        say(f"Inputs: {self.kind.recipe}")
-        if aside:
-            say("There is no [[val]], so one spatial block in five is set aside to set the threshold.")
         Network(self.kind, self._resolved(settings), len(self.classes), False, False)  # refuse bad names early
+
         work.mkdir(parents=True, exist_ok=True)
         prepare = partial(self.kind.crops, scratch=work)
         self.crops: Crops = stack.enter_context(closing(prepare(sources, labelling(self.classes))))
+        # Resampling, or setting blocks aside, may have taken a class's last labels.
+        left = tuple(item for place, item in enumerate(self.classes) if place in self.crops.counts)
+        if left and left != self.classes:
+            self.crops.close()
+            self.classes, self.crops = left, stack.enter_context(closing(prepare(sources, labelling(left))))
+        self.labelling = replace(labelling(self.classes), part="val" if aside else "all")
         self.val_crops: Crops = stack.enter_context(closing(prepare(self.validation, self.labelling)))
         for name, crops in (("training", self.crops), ("validation", self.val_crops)):
             if not any(target >= 0 for target in crops.counts):
                 raise NewfoundError(f"{dataset.name}: its {name} data has no labels of the trained classes; add some")
-        self.key = digest([s.fingerprint() for s in sources], labelling(self.classes), self.kind.recipe)
+        self._announce([item for item in candidates if item not in self.classes])
+        self.key = digest([fingerprint(s) for s in sources], labelling(self.classes), self.kind.recipe)
         self._preparation = time.monotonic() - start
         self._memories: dict[str, tuple[Memory, float]] = {}  # of each backbone, with the seconds it took
         self.seconds = 0.0  # what the last model would have taken with nothing prepared or trained before
+
+    def _announce(self, absent: list[Class]) -> None:
+        unmatched = list(unmatched_values(self.crops.unmatched, f"training {self.kind.elements}"))
+        if unmatched and absent and len(self.classes) == 1 and not self.dataset.is_folder:
+            raise NewfoundError(
+                f"{self.dataset.name}: only {self.classes[0].name} has labels, and {unmatched[0][:-1]}; "
+                "list those values under [classes]"
+            )
+        say(f"Classes: {', '.join(item.name for item in self.classes)}")
+        say(f"Inputs: {self.kind.recipe}")
+        if self.aside:
+            say("There is no [[val]], so one spatial block in five is set aside to set the threshold.")
+        thin = thin_classes(self.classes, self.crops.counts, self.kind.elements)
+        for text in (*unmatched, *absent_classes(absent, self.dataset), *thin):
+            warn(text)
 
     def _resolved(self, settings: Settings) -> Settings:
         return settings.model_copy(update={"backbone": settings.backbone or self.kind.default_backbone})
@@ -95,7 +118,7 @@ class Course:
         rate = training.learning_rate or network.backbone.learning_rate
         shared = [network.backbone, *([network.other] if network.other else [])]
         weights = torch.tensor(
-            [training.class_weights.get(item.name, 1.0) for item in self.classes] + [1.0] * bool(network.other)
+            [self.class_weights.get(item.name, 1.0) for item in self.classes] + [1.0] * bool(network.other)
         )
         loss = partial(closed_set_loss, network, weights[:, None], training.loss == "iou")
         draw = balanced(self.crops, training.crops_per_device(batch), training.crop)
@@ -158,7 +181,10 @@ class Course:
         memory = self._memories[backbone][0]
         torch.manual_seed(settings.seed)
         network.detector.fit(memory)
-        step = lineage_step("train", self.dataset.name, self.classes, settings.detector)
+        used = self.dataset.split("train"), self.dataset.splits.get("val", ())
+        step = lineage_step(
+            "train", self.dataset.name, self.classes, *used, method=settings.detector, set_aside=self.aside
+        )
         if settings.weights != "none":  # a local file's path is nobody else's business
             settings = settings.model_copy(update={"weights": "pretrained"})
         card = Card(
@@ -169,7 +195,8 @@ class Course:
             taught_other=taught_other,
             lineage=[step],
         )
-        model = Model(card, network, memory, device_name).calibrated(self.validation, self.labelling)
+        labellings = [self.labelling] * len(self.validation)
+        model = Model(card, network, memory, device_name).calibrated(self.validation, labellings)
         self.seconds = self._preparation + spared + time.monotonic() - start
         return model
 
@@ -194,15 +221,14 @@ def _with_labels(
     kind: type[Kind], sources: Sequence[Source], labelling: Labelling, classes: Sequence[Class], dataset: Dataset
 ) -> tuple[Class, ...]:
     """The classes that have training labels. Reading stops once every one has been seen."""
-    seen: set[int] = set()
+    counts = LabelCounts()
     for source in sources:
-        seen.update(target for target in kind.count(source, labelling) if target >= 0)
-        if len(seen) == len(classes):
+        counts += kind.count(source, labelling)
+        if all(counts.targets[place] for place in range(len(classes))):
             break
-    if not seen:
-        raise NewfoundError(
-            f"{dataset.name}: no training element has a listed class; check [classes] against the labels"
-        )
-    if (absent := [item.name for place, item in enumerate(classes) if place not in seen]) and not dataset.is_folder:
-        say(f"No training labels for {', '.join(absent)}: unknown to this model.")
-    return tuple(classes[place] for place in sorted(seen))
+    if found := tuple(item for place, item in enumerate(classes) if counts.targets[place]):
+        return found
+    unmatched = "".join(f" {text}" for text in unmatched_values(counts.unmatched, kind.elements))
+    raise NewfoundError(
+        f"{dataset.name}: no training element has a listed class; check [classes] against the labels.{unmatched}"
+    )

@@ -2,10 +2,10 @@
 
 from contextlib import ExitStack
 
-from newfound.core.source import Source
+from newfound.core.source import LabelFile, Source
 from newfound.datasets.layouts.search import Download, Parts
 from newfound.rasters.footprints import overlapping
-from newfound.rasters.reader import open_dataset
+from newfound.rasters.gdal import open_dataset
 
 # Clutter, which is red, and the eroded borders, which are black, are unlabelled.
 _ISPRS = {
@@ -40,7 +40,7 @@ def vaihingen(download: Download) -> Parts:
         heights = download.named(
             f"dsm_09cm_matching_area{area}_normalized.jpg", origin="the normalised DSMs, a separate download"
         )
-        return Source(f"{name}.tif", (images[0],), heights[0], (masks[0],), layout="isprs")
+        return Source(f"{name}.tif", (images[0],), heights[0], (LabelFile(masks[0]),), layout="isprs")
 
     return dict(_ISPRS), {split: list(map(tile, areas.split())) for split, areas in _VAIHINGEN.items()}
 
@@ -54,7 +54,7 @@ def potsdam(download: Download) -> Parts:
         )
         names = (f"dsm_potsdam_{written}_normalized_lastools.jpg" for written in (padded, place))
         heights = download.named(*names, origin="ISPRS's 1_DSM_normalisation.zip")
-        return Source(images[0].name, (images[0],), heights[0], (masks[0],), layout="isprs")
+        return Source(images[0].name, (images[0],), heights[0], (LabelFile(masks[0]),), layout="isprs")
 
     return dict(_ISPRS), {split: list(map(tile, places.split())) for split, places in _POTSDAM.items()}
 
@@ -82,8 +82,8 @@ def houston(download: Download) -> Parts:
         return [Source(tile.name, (tile,), height, layout="houston", **labels) for tile in chosen]  # type: ignore[arg-type]
 
     splits = {
-        "train": sources(True, labels=(training,), labelled_outside=boxes),
-        "val": sources(True, labels=(training,), labelled_inside=boxes),
-        "test": sources(False, labels=(testing,)),
+        "train": sources(True, labels=(LabelFile(training),), labelled_outside=boxes),
+        "val": sources(True, labels=(LabelFile(training),), labelled_inside=boxes),
+        "test": sources(False, labels=(LabelFile(testing),)),
     }
     return {name: code for code, name in enumerate(_HOUSTON.split(), 1) if name != "water"}, splits

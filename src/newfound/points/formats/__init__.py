@@ -1,13 +1,17 @@
 """Point formats, by suffix."""
 
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
+from newfound.core.command import remembered
 from newfound.core.errors import NewfoundError, reading
+from newfound.core.isolation import run_isolated
 from newfound.core.source import LAS_SUFFIXES, TEXT_SUFFIXES, Source
 from newfound.core.table import Table
 from newfound.points.formats.arrays import from_arrays
 from newfound.points.formats.base import Cloud
+from newfound.points.formats.placing import place_cloud
 
 FORMATS: Table[Callable[[Path], Cloud]] = Table(
     "point format",
@@ -26,21 +30,25 @@ FORMATS: Table[Callable[[Path], Cloud]] = Table(
 LAYOUTS: Table[Callable[[Sequence[Path]], Cloud]] = Table(
     "data set", __name__, {"s3dis": "indoor:read_s3dis", "scannet": "indoor:read_scannet"}
 )
-EXTRAS = {"pye57": "e57", "pypcd4": "pcd"}
+_EXTRAS = {".e57": "pye57", ".pcd": "pypcd4"}
+_ISOLATED = (".ply", ".e57", ".pcd")  # their libraries believe a header's sizes. LAZ isolates its own decoder
 
 
+@remembered(most=1)  # an input is opened several times in a row, and most formats are read whole
 def open_cloud(source: Source) -> Cloud:
     if source.arrays is not None:
         return from_arrays(source.name, source.arrays)
-    path = source.files[0]
+    path, suffix = source.files[0], source.files[0].suffix.lower()
     if source.layout:
         with reading(path.parent, f"a scene of {source.layout}"):
             return LAYOUTS[source.layout](source.files)
-    try:
-        reader = FORMATS[path.suffix.lower()]
-    except ModuleNotFoundError as error:
-        if error.name not in EXTRAS:
-            raise
-        raise NewfoundError(f"{path}: this format needs an extra; run: pip install {error.name}") from error
+    if suffix in _EXTRAS and not find_spec(_EXTRAS[suffix]):
+        raise NewfoundError(f"{path}: this format needs an extra; run: pip install {_EXTRAS[suffix]}")
     with reading(path, "a point cloud"):
-        return reader(path)
+        cloud = run_isolated(path, "a point cloud", _read, path) if suffix in _ISOLATED else _read(path)
+        place_cloud(cloud, path, source.crs)
+    return cloud
+
+
+def _read(path: Path) -> Cloud:
+    return FORMATS[path.suffix.lower()](path)

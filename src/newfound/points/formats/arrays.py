@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from newfound.core.command import warn
 from newfound.core.errors import NewfoundError
 from newfound.points.formats.base import Columns
 
 _GROUPS = {"xyz": ("x", "y", "z"), "rgb": ("red", "green", "blue")}
+_MOST_LABELS = 32  # distinct values; a band of real colour has more
 
 
 def from_arrays(name: object, arrays: Mapping[str, np.ndarray]) -> Columns:
@@ -36,13 +38,28 @@ def name_columns(table: np.ndarray) -> list[str]:
     width = table.shape[1]
     names = ["x", "y", "z", *(f"column_{number}" for number in range(4, width + 1))]
     start = 4 if width in (4, 7, 10) else 3
-    colour = table[:, start : start + 3]
-    colour = colour[np.isfinite(colour).all(axis=1)]
-    if colour.shape[1] == 3 and ((colour >= 0) & (colour % 1 == 0)).all():
+    if _is_colour(table[:, start : start + 3]):
         names[start : start + 3] = _GROUPS["rgb"]
     if start == 4:
         names[3] = "intensity"
     return names[:width]
+
+
+def guess_columns(name: object, table: np.ndarray) -> list[str]:
+    """The same for a format that does not fix their order, so the user is told. Colour may be followed by a label."""
+    names = name_columns(table)
+    if table.shape[1] == 7 and _is_colour(table[:, 3:6]) and _is_colour(table[:, 4:]):
+        *colours, last = (len(np.unique(column)) for column in table[:, 3:].T)
+        if last <= _MOST_LABELS < min(colours):
+            names[3:] = *_GROUPS["rgb"], "label"
+    if len(names) > 3:
+        warn(f"{name}: its columns have no names, and were taken for {' '.join(names)}; name them if that is wrong")
+    return names
+
+
+def _is_colour(columns: np.ndarray) -> bool:
+    columns = columns[np.isfinite(columns).all(axis=1)]
+    return columns.shape[1] == 3 and bool(((columns >= 0) & (columns % 1 == 0)).all())
 
 
 def read_numpy(path: Path) -> Columns:
@@ -51,5 +68,5 @@ def read_numpy(path: Path) -> Columns:
         with loaded:
             return from_arrays(path, dict(loaded))
     if loaded.ndim == 2 and loaded.shape[1] >= 3:
-        return Columns(path, dict(zip(name_columns(loaded), loaded.T, strict=True)))
+        return Columns(path, dict(zip(guess_columns(path, loaded), loaded.T, strict=True)))
     return from_arrays(path, {"xyz": loaded})

@@ -1,80 +1,112 @@
 """Writes the input's LAS records, byte for byte, with three fields added."""
 
-import copy
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 import laspy
-import lazrs
 import numpy as np
 from laspy.vlrs.known import ExtraBytesStruct
-from laspy.vlrs.vlrlist import VLRList
 
+from newfound.core.classes import NODATA
+from newfound.core.command import warn
+from newfound.core.errors import NewfoundError
+from newfound.core.georeference import Georeference
 from newfound.core.kind import Block, Style
+from newfound.points.formats import laz
+from newfound.points.formats.las_crs import CRS_KEYS, crs_records
+from newfound.points.formats.las_header import (
+    COMPRESSED,
+    CRS_IS_WKT,
+    EXTRA_BYTES,
+    INTERNAL_WAVEFORMS,
+    LASZIP,
+    LONGEST_RECORD,
+    WAVEFORMS,
+    Header,
+    Record,
+)
 
 OURS = np.dtype([("PredictedClassification", "u1"), ("ClosestKnownClass", "u1"), ("UnknownScore", "<f4")])
 _DESCRIPTIONS = (b"Class code; 254 is unknown", b"Code of the nearest known class", b"-log10 of false-alarm rate")
-_LAS_TYPES = (1, 1, 9)
-_WIDER_FORMAT = {0: 6, 1: 6, 2: 7, 3: 7, 4: 9, 5: 10}  # whose classification holds codes above 31
+_BYTE, _FLOAT = 1, 9  # LAS's numbers for the types of extra fields
+_FIRST_WIDE_FORMAT = 6  # from which on the classification holds codes above 31
+_WIDER_FORMAT = {0: 6, 1: 6, 2: 7, 3: 7, 4: 9, 5: 10}
 _SCAN_ANGLE_STEP = 0.006
+_OLD_OVERLAP_CLASS = 12
+_COPIED_BYTES = 16 << 20
 
 
-def write_las(header: laspy.LasHeader, blocks: Iterable[Block], path: Path, style: Style) -> None:
+def write_las(header: Header, place: Georeference, blocks: Iterable[Block], path: Path, style: Style) -> None:
     """Each block's payload is its records, in `header`'s point format."""
-    source = header.point_format
-    target = laspy.PointFormat(_WIDER_FORMAT.get(source.id, source.id) if style.fill_codes else source.id)
     described, kept = _extra_bytes(header)
-    standard = target.size
-    out = _output_header(header, target, described, len(kept) + OURS.itemsize)
-    compress = path.suffix.lower() == ".laz"
-    with _disk_errors(), laspy.open(path, "w", header=out, do_compress=compress, encoding_errors="ignore") as writer:
-        for block in blocks:
-            given = block.payload.view(np.uint8).reshape(len(block.payload), -1)
-            rows = np.zeros((len(given), out.point_format.size), np.uint8)
-            points = laspy.PackedPointRecord(rows.view(out.point_format.dtype())[:, 0], out.point_format)
-            if target.id == source.id:
-                rows[:, :standard] = given[:, :standard]
-            else:
-                _widen(laspy.PackedPointRecord(block.payload, source), points)
-            rows[:, standard : -OURS.itemsize] = given[:, kept]
-            predicted, closest = style.codes(block)
-            ours = rows[:, -OURS.itemsize :].view(OURS)[:, 0]
-            for name, values in zip(OURS.names or (), (predicted, closest, block.score), strict=True):
-                ours[name] = values
-            if style.fill_codes:
-                delivered = points["classification"]
-                points["classification"] = np.where(np.isin(delivered, style.fill_codes), predicted, delivered)
-            writer.write_points(points)
-        if header.evlrs:
-            writer.write_evlrs(VLRList(filter(_is_kept, header.evlrs)))
+    out = _output_header(header, place, described, len(kept), bool(style.fill_codes), path)
+    totals = _Totals()
+    with path.open("w+b") as stream:
+        stream.write(out.to_bytes())
+        settings = out.find(LASZIP)
+        with laz.compressing(stream, settings[0].data) if settings else nullcontext(stream.write) as write:
+            for block in blocks:
+                records = _output_records(block, header, out, kept, style)
+                totals.add(out.points(records))
+                write(records.view(np.uint8).data)
+        stream.seek(0, 2)
+        _write_extended(out, stream)
+        totals.fill_in(out)
+        stream.seek(0)
+        stream.write(out.to_bytes())
+    _warn_if_outside(header, out)
 
 
-@contextmanager
-def _disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except lazrs.LazrsError as error:
-        raise OSError(f"its output could not be written ({error}); check that the disk has room") from error
+def _output_records(block: Block, header: Header, out: Header, kept: list[int], style: Style) -> np.ndarray:
+    count, standard = len(block.payload), laspy.PointFormat(out.format_number).size
+    records = np.zeros(count, out.point_type)
+    given, rows = (array.view(np.uint8).reshape(count, -1) for array in (block.payload, records))
+    points = out.points(records)
+    if out.format_number == header.format_number:
+        rows[:, :standard] = given[:, :standard]
+    else:
+        _widen(header.points(block.payload), points)
+    rows[:, standard : -OURS.itemsize] = given[:, kept]
+    predicted, closest = style.codes(block)
+    ours = rows[:, -OURS.itemsize :].view(OURS)[:, 0]
+    for name, values in zip(OURS.names or (), (predicted, closest, block.score), strict=True):
+        ours[name] = values
+    if style.fill_codes:
+        delivered = points["classification"]
+        filled = np.isin(delivered, style.fill_codes) & (predicted != NODATA)
+        points["classification"] = np.where(filled, predicted, delivered)
+    return records
 
 
-def _is_kept(record: laspy.VLR) -> bool:
-    """COPC's index and LAZ's settings describe the old layout, and the extra bytes are described anew."""
-    return record.user_id not in ("copc", "laszip encoded") and (record.user_id, record.record_id) != ("LASF_Spec", 4)
+def _widen(old: laspy.PackedPointRecord, new: laspy.PackedPointRecord) -> None:
+    for name in set(old.point_format.standard_dimension_names) & set(new.point_format.standard_dimension_names):
+        new[name] = np.asarray(old[name])
+    new["scan_angle"] = np.round(old["scan_angle_rank"] / _SCAN_ANGLE_STEP)
+    new["overlap"] = np.asarray(old["classification"]) == _OLD_OVERLAP_CLASS
 
 
-def _extra_bytes(header: laspy.LasHeader) -> tuple[list[bytes], list[int]]:
+def _extra_bytes(header: Header) -> tuple[list[bytes], list[int]]:
     """The input's extra fields but ours: their descriptions, and the places of their bytes in a record.
 
     Some writers spread the descriptions over several records, repeat them, or leave bytes undescribed.
     """
-    records = [record for record in (*header.vlrs, *(header.evlrs or ())) if hasattr(record, "extra_bytes_structs")]
-    fields = {field.name: field for record in records for field in record.extra_bytes_structs}
-    start, end = header.point_format.num_standard_bytes, header.point_format.size
+    step = ExtraBytesStruct.size()
+    listed = (
+        ExtraBytesStruct.from_buffer_copy(record.data, start)
+        for record in header.find(EXTRA_BYTES)
+        for start in range(0, len(record.data) - step + 1, step)
+    )
+    start, end = laspy.PointFormat(header.format_number).size, header.point_type.itemsize
     described: list[bytes] = []
     kept: list[int] = []
-    for name, field in fields.items():
-        size = field.dtype().itemsize
+    for name, field in {field.name: field for field in listed}.items():
+        try:
+            size = field.dtype().itemsize
+        except laspy.LaspyException:  # no such type, so where the later fields lie is unknown
+            break
         if start + size > end:
             break
         if name.decode(errors="replace") not in (OURS.names or ()):
@@ -82,39 +114,96 @@ def _extra_bytes(header: laspy.LasHeader) -> tuple[list[bytes], list[int]]:
             kept += range(start, start + size)
         start += size
     for place in range(start, end):
-        described.append(_describe(f"ExtraByte{place}".encode(), 1, b"Undescribed in the input"))
+        described.append(_describe(f"ExtraByte{place}", _BYTE, b"Undescribed in the input"))
         kept.append(place)
     return described, kept
 
 
-def _describe(name: bytes, las_type: int, description: bytes) -> bytes:
+def _describe(name: str, las_type: int, description: bytes) -> bytes:
     field = ExtraBytesStruct.from_buffer_copy(bytes(ExtraBytesStruct.size()))
-    field.name, field.data_type, field.description = name, las_type, description
+    field.name, field.data_type, field.description = name.encode(), las_type, description
     return bytes(field)
 
 
 def _output_header(
-    header: laspy.LasHeader, target: laspy.PointFormat, described: list[bytes], extra: int
-) -> laspy.LasHeader:
-    out = copy.copy(header)
-    out.global_encoding = copy.copy(header.global_encoding)
-    out.vlrs = list(filter(_is_kept, header.vlrs))
-    out.evlrs = None
-    widened = target.id != header.point_format.id
-    target.add_extra_dimension(laspy.ExtraBytesParams("bytes", f"{extra}u1"))
-    out.set_version_and_point_format(laspy.header.Version(1, 4) if widened else header.version, target)
-    if widened and not out.vlrs.get("WktCoordinateSystemVlr") and (crs := header.parse_crs()):
-        # These formats need WKT. The GeoTIFF keys stay, since they may be the only record of the height's unit.
-        out.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr(crs.to_wkt("WKT1_GDAL") or crs.to_wkt()))
+    header: Header, place: Georeference, described: list[bytes], kept: int, widen: bool, path: Path
+) -> Header:
+    number = _WIDER_FORMAT.get(header.format_number, header.format_number) if widen else header.format_number
+    widened, extra = number != header.format_number, kept + OURS.itemsize
+    states_crs = place.crs is not None and (place.is_given or widened)  # the wider formats need WKT
+
+    def is_kept(record: Record) -> bool:
+        """COPC's index and LAZ's settings describe the old layout, and the extra bytes are described anew."""
+        replaced = (LASZIP, EXTRA_BYTES, *(CRS_KEYS if place.is_given else ()))
+        return record.key[0] != b"copc" and record.key not in replaced
+
+    records, extended = (list(filter(is_kept, own)) for own in (header.records, header.extended))
+    out = replace(header, fields=header.fields.copy(), records=records, extended=extended)
+    fields = out.fields
+    fields["point_format"], fields["point_size"] = number, laspy.PointFormat(number).size + extra
     if widened:
-        out.global_encoding.wkt = bool(out.vlrs.get("WktCoordinateSystemVlr"))
-    ours = map(_describe, (name.encode() for name in OURS.names or ()), _LAS_TYPES, _DESCRIPTIONS)
-    out.vlrs.extract("ExtraBytesVlr")
-    out.vlrs.append(laspy.VLR("LASF_Spec", 4, "Extra Bytes Record", b"".join((*described, *ours))))
+        fields["minor"] = max(fields["minor"], 4)
+    if states_crs and place.crs is not None:
+        uses_wkt = number >= _FIRST_WIDE_FORMAT
+        for record in crs_records(place.crs, not uses_wkt, path.parent):
+            if not out.find(record.key):
+                records.append(record)
+        fields["encoding"] = int(fields["encoding"]) & ~CRS_IS_WKT | CRS_IS_WKT * uses_wkt
+
+    ours = map(_describe, OURS.names or (), (_BYTE, _BYTE, _FLOAT), _DESCRIPTIONS)
+    records.append(Record(*EXTRA_BYTES, b"".join((*described, *ours)), b"Extra Bytes Record"))
+    if len(records[-1].data) > LONGEST_RECORD:
+        most = LONGEST_RECORD // ExtraBytesStruct.size() - len(_DESCRIPTIONS)
+        raise NewfoundError(f"{header.path}: has {len(described)} extra fields, and LAS holds {most}; remove some")
+    if path.suffix.lower() == ".laz":
+        fields["point_format"] = number | COMPRESSED
+        records.append(Record(*LASZIP, laz.compression_settings(number, extra), b"https://laszip.org"))
     return out
 
 
-def _widen(old: laspy.PackedPointRecord, new: laspy.PackedPointRecord) -> None:
-    for name in set(old.point_format.standard_dimension_names) & set(new.point_format.standard_dimension_names):
-        new[name] = np.asarray(old[name])
-    new["scan_angle"] = np.round(old["scan_angle_rank"] / _SCAN_ANGLE_STEP)
+def _write_extended(out: Header, stream: BinaryIO) -> None:
+    """A waveform is found by its distance from the start of the waveforms' record, so that may move as a whole."""
+    fields = out.fields
+    fields["extended_start"], fields["extended_records"] = stream.tell() if out.extended else 0, len(out.extended)
+    fields["waveform_start"] = 0
+    for record in out.extended:
+        if record.key == WAVEFORMS:
+            fields["waveform_start"] = stream.tell()
+        stream.write(record.head(extended=True) + record.data)
+        if record.span and out.path:
+            start, length = record.span
+            with out.path.open("rb") as source:
+                source.seek(start)
+                for done in range(0, length, _COPIED_BYTES):
+                    stream.write(source.read(min(_COPIED_BYTES, length - done)))
+    if not fields["waveform_start"]:
+        fields["encoding"] = int(fields["encoding"]) & ~INTERNAL_WAVEFORMS
+
+
+class _Totals:
+    """What the header says about the points."""
+
+    def __init__(self) -> None:
+        self.returns = np.zeros(16, np.int64)  # how many have each return number
+        self.ends: list[list[tuple[int, int]]] = []  # of each block: the highest and lowest X, Y and Z
+
+    def add(self, points: laspy.PackedPointRecord) -> None:
+        self.returns += np.bincount(np.asarray(points["return_number"]), minlength=16)
+        self.ends.append([(points[axis].max(), points[axis].min()) for axis in "XYZ"])
+
+    def fill_in(self, out: Header) -> None:
+        fields, count = out.fields, int(self.returns.sum())
+        fields["count"], fields["returns"] = count, self.returns[1:]
+        has_legacy = fields["minor"] < 4 or out.format_number < _FIRST_WIDE_FORMAT
+        fields["legacy_count"], fields["legacy_returns"] = count * has_legacy, self.returns[1:6] * has_legacy
+        ends = np.array(self.ends or np.zeros((1, 3, 2))) * fields["scales"][:, None] + fields["offsets"][:, None]
+        fields["limits"] = np.column_stack([ends.max(axis=(0, 2)), ends.min(axis=(0, 2))]) * bool(count)
+
+
+def _warn_if_outside(header: Header, out: Header) -> None:
+    """LAZ has no checksum. Damage to its points decodes as other points, which mostly lie far away."""
+    (high, low), (found_high, found_low) = (own.fields["limits"].T for own in (header, out))
+    slack = 0.01 * np.abs(high - low) + 2 * np.abs(header.fields["scales"])
+    is_outside = (found_high > high + slack).any() or (found_low < low - slack).any()
+    if header.path and out.fields["count"] and (high > low).any() and is_outside:
+        warn(f"{header.path}: has points outside the bounds in its header; either that is stale, or they are damaged")

@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas
 
-from newfound.core.console import say_once
 from newfound.core.errors import NewfoundError
-from newfound.points.formats.arrays import name_columns
+from newfound.points.formats.arrays import guess_columns, name_columns
 from newfound.points.formats.base import Columns, field_name
 
 _PEEKED_LINES = 200
@@ -71,21 +70,21 @@ def read_text(path: Path) -> Columns:
         if separator == "," and frame.shape[1] >= 6 and all(kind.kind == "i" for kind in frame.dtypes):
             raise NewfoundError(f"{path}: its commas may be decimal commas or separators; {_EXPLICIT}")
         numbers = frame.apply(lambda column: _numbers(column, comma)).to_numpy(np.float64)
-        names = name_columns(numbers)
         if numbers.shape[1] > 3 and len(numbers) > 2 and (np.diff(numbers[:, 0]) == 1).all():
             raise NewfoundError(
                 f"{path}: its first column counts the points, so which are x, y and z is unclear; {_EXPLICIT}"
             )
+        names = name_columns(numbers) if path.suffix.lower() == ".pts" else guess_columns(path, numbers)
     else:
         names = [name.lstrip("/#") for name in rows[header]]
         if frame.iloc[:, len(names) :].notna().any(axis=None):
             raise NewfoundError(f"{path}: has more columns than its header names; are decimal commas also separators?")
     columns: dict[str, np.ndarray] = {}
-    for name, (_, column) in zip(names, frame.items(), strict=False):
+    for number, (name, (_, column)) in enumerate(zip(names, frame.items(), strict=False), 1):
         if name in columns:
             raise NewfoundError(f"{path}: has two columns named '{name}'; rename one")
-        if name and (values := _column(path, name, column, comma, start)) is not None:
-            columns[name] = values
+        if name or column.notna().any():
+            columns[name or f"column_{number}"] = _column(path, name, column, comma, start)
     return Columns(path, columns)
 
 
@@ -122,8 +121,8 @@ def _numbers(column: pandas.Series, comma: bool) -> pandas.Series:
     return pandas.to_numeric(text.str.replace(",", ".") if comma else text, errors="coerce").astype(np.float64)
 
 
-def _column(path: Path, name: str, column: pandas.Series, comma: bool, start: int) -> np.ndarray | None:
-    """A column as numbers. Text in one that the model reads is an error; any other column of text is left out."""
+def _column(path: Path, name: str, column: pandas.Series, comma: bool, start: int) -> np.ndarray:
+    """A column as numbers. Text in one that the model reads is an error; any other column stays text."""
     values = _numbers(column, comma)
     written = column[values.isna() & column.notna()]
     wrong = written[~written.astype("string").str.strip().str.lower().isin(["", "nan", "na", "n/a", "null"])]
@@ -133,5 +132,4 @@ def _column(path: Path, name: str, column: pandas.Series, comma: bool, start: in
         raise NewfoundError(
             f"{path}: line {start + wrong.index[0] + 1} has '{wrong.iloc[0]}' for {name}; write a plain number"
         )
-    say_once(f"{path}: its column '{name}' holds text, which LAZ cannot carry; it is left out.")
-    return None
+    return column.astype("string").fillna("").to_numpy(object)

@@ -1,0 +1,61 @@
+"""Whether a cloud's lengths are in the unit that it is read in.
+
+Neither sign is enough alone. Real things may be taller than any in training, and a model finds many a real scene
+more ordinary once it is shrunk. Together they tell: too tall as it is read, and ordinary once it is taken for feet.
+"""
+
+import numpy as np
+
+from newfound.core.command import warn
+from newfound.core.errors import NewfoundError
+from newfound.core.georeference import FOOT, HOW_TO_GIVE
+from newfound.core.kind import Probe
+from newfound.core.source import Source
+from newfound.points.formats.base import Cloud, channel_fields
+from newfound.points.recipe import PointRecipe
+from newfound.points.relief import FEWEST_POINTS, SAMPLED_POINTS, measure_relief
+
+_PROBED_POINTS = 60_000
+_TALLEST_VOXELS = 50  # for a model before format 3, which does not say: 25 m for aerial lidar
+# Measured on French and Dutch tiles. In metres, none was taller than the training data's tallest. In feet, they
+# were 1.2 to 3 times as tall, and had 1.2 to 15 times the share of unknowns.
+_TALLER, _FAR_TALLER = 1.15, 1.5
+_STRANGE = 0.2  # the share of unknowns under which nothing is amiss
+_BETTER, _FAR_BETTER = 0.85, 0.6  # the share of unknowns in feet, against that in metres
+_SPARSER = 5  # feet that are read as metres make a cloud 11 times as sparse
+
+
+def check_units(cloud: Cloud, recipe: PointRecipe, probe: Probe) -> None:
+    place = cloud.georeference
+    if place.is_vouched_for or cloud.count < FEWEST_POINTS or not np.isclose(place.metres[2], 1):
+        return
+    chunk = next(cloud.chunks(SAMPLED_POINTS))
+    xyz = chunk.xyz() * np.array(place.metres)[:, None]
+    (usable,) = np.nonzero(np.isfinite(xyz).all(axis=0) & ~chunk.withheld())
+    if len(usable) < FEWEST_POINTS:
+        return
+    as_read = measure_relief(xyz[:, usable], recipe.voxel)
+    all_in_feet = place.crs is None and as_read.density < recipe.density / _SPARSER
+    to_metres = np.array([FOOT if all_in_feet else 1] * 2 + [FOOT])
+    tall = measure_relief(xyz[:, usable] * FOOT, recipe.voxel).tall / FOOT if all_in_feet else as_read.tall
+    tallest = recipe.tallest or _TALLEST_VOXELS * recipe.voxel
+    if tall <= _TALLER * tallest:
+        return
+
+    distances = np.abs(xyz[:2, usable] - np.median(xyz[:2, usable], axis=1, keepdims=True)).max(axis=0)
+    patch = usable[np.argsort(distances)[:_PROBED_POINTS]]
+    channels = {field: chunk[field][patch] for name in recipe.channels for field in channel_fields(name)}
+    strange, converted = (
+        probe(Source(cloud.name, arrays={"xyz": xyz[:, patch].T * scale, **channels})) for scale in (1, to_metres)
+    )
+    if strange < _STRANGE or converted > _BETTER * strange:
+        return
+    what, option = ("coordinates", "feet") if all_in_feet else ("heights", "+feet")
+    text = (
+        f"{cloud.name}: its {what} may be in feet: things stand {tall:.0f} m tall against {tallest:.0f} m in training, "
+        f"and {strange:.0%} of a sample is unknown against {converted:.0%} in feet; give `{option}` {HOW_TO_GIVE}, "
+        "or `+metres` if they are metres"
+    )
+    if converted <= _FAR_BETTER * strange and (all_in_feet or tall > _FAR_TALLER * tallest):
+        raise NewfoundError(text)
+    warn(text)
