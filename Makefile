@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist worksteal
 
 .PHONY: demo test test-full lint bench
 
@@ -12,10 +13,10 @@ demo: .venv/installed
 	$(BIN)/newfound demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest $(PARALLEL)
 
 test-full: .venv/installed
-	$(BIN)/pytest -m ''
+	$(BIN)/pytest $(PARALLEL) -m ''
 
 lint: .venv/installed
 	$(BIN)/ruff check .

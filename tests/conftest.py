@@ -4,6 +4,8 @@ import os
 import sys
 
 import pytest
+from filelock import FileLock
+from helpers import arrays_of, read_tif
 from hypothesis import settings
 
 import newfound
@@ -17,10 +19,25 @@ settings.load_profile("seeded")
 RASTER_CONFIG = {"weights": "none", "training": {"crop": 96, "batch": 6, "learning_rate": 0.01}}
 
 
+def made_once(path, make):
+    """Tests run in several processes, which share what is costly to make."""
+    with FileLock(path.parent.parent / f"{path.parent.name}-{path.name}.lock"):
+        if not path.exists():
+            make(path)
+    return path
+
+
+def trained_once(dataset, name, **options):
+    return newfound.load(made_once(dataset.with_name(name), lambda path: newfound.train(dataset, path, **options)))
+
+
 @pytest.fixture(scope="session")
 def town(tmp_path_factory):
     """The folders of the lidar dataset and the imagery dataset."""
-    return dict(zip(("points", "rasters"), write_datasets(tmp_path_factory.mktemp("town"), size=88), strict=True))
+    own = tmp_path_factory.getbasetemp()
+    (shared := (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "shared").mkdir(exist_ok=True)
+    folder = made_once(shared / "town", lambda path: write_datasets(path, size=88))
+    return {"points": folder / "lidar", "rasters": folder / "imagery"}
 
 
 @pytest.fixture(scope="session")
@@ -35,20 +52,39 @@ def imagery(town):
 
 @pytest.fixture(scope="session")
 def point_model(lidar):
-    return newfound.train(lidar / "dataset.toml", lidar / "model.safetensors", steps=100)
+    return trained_once(lidar / "dataset.toml", "model.safetensors", steps=100)
 
 
 @pytest.fixture(scope="session")
 def raster_model(imagery):
     """Reads red, green, blue and height."""
-    return newfound.train(imagery / "dataset.toml", imagery / "model.safetensors", steps=120, config=RASTER_CONFIG)
+    return trained_once(imagery / "dataset.toml", "model.safetensors", steps=120, config=RASTER_CONFIG)
 
 
 @pytest.fixture(scope="session")
 def rgb_model(imagery):
     lines = (imagery / "dataset.toml").read_text().splitlines()
-    (imagery / "rgb.toml").write_text("\n".join(line for line in lines if not line.startswith("height")))
-    return newfound.train(imagery / "rgb.toml", imagery / "rgb.safetensors", steps=100, config=RASTER_CONFIG)
+    text = "\n".join(line for line in lines if not line.startswith("height"))
+    dataset = made_once(imagery / "rgb.toml", lambda path: path.write_text(text))
+    return trained_once(dataset, "rgb.safetensors", steps=100, config=RASTER_CONFIG)
+
+
+@pytest.fixture(scope="session")
+def cloud(lidar):
+    """The test district's points, as arrays."""
+    return arrays_of(lidar / "test.laz")
+
+
+@pytest.fixture(scope="session")
+def clean(point_model, cloud):
+    """What the model makes of those."""
+    return point_model.predict(cloud)
+
+
+@pytest.fixture(scope="session")
+def rgb(imagery):
+    """The test district's photo, with no black pixel."""
+    return read_tif(imagery / "test_rgb.tif").clip(1, 255)
 
 
 @pytest.fixture(params=["points", "rasters"])

@@ -5,9 +5,12 @@ from pathlib import Path
 
 import laspy
 import numpy as np
+import pyogrio.raw
 import rasterio
+import shapely
 
 import newfound
+from newfound.findings.decisions import open_findings
 
 NEWFOUND = [sys.executable, "-m", "newfound"]
 GRID = rasterio.Affine(0.25, 0, 500_000, 0, -0.25, 5_400_000)
@@ -74,3 +77,37 @@ def with_recipe(model, **changes):
 def visible_files(folder):
     found = (path.relative_to(folder) for path in Path(folder).rglob("*") if path.is_file())
     return sorted(path.as_posix() for path in found if path.parts[0] != ".newfound")
+
+
+def changed(first, second):
+    return (np.asarray(first) != np.asarray(second)).mean()
+
+
+def geotiff_keys(keys):
+    """An edit for `write_las` that adds these GeoTIFF keys."""
+    table = np.array([(1, 1, 0, len(keys)), *((key, 0, 1, value) for key, value in keys.items())], "<u2")
+    return lambda las: las.header.vlrs.append(laspy.VLR("LASF_Projection", 34735, "", table.tobytes()))
+
+
+def write_shapes(path, shapes, fields=None, crs="EPSG:32631", **options):
+    fields, kind = fields or {}, "Polygon" if path.suffix == ".shp" else "Unknown"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    columns = [np.array(values, object if isinstance(values[0], str) else None) for values in fields.values()]
+    pyogrio.raw.write(path, shapely.to_wkb(shapes), columns, list(fields), crs=crs, geometry_type=kind, **options)
+    return path
+
+
+def read_findings(folder):
+    about, _, shapes, columns = pyogrio.raw.read(folder / "findings.gpkg", layer="findings")
+    rows = [dict(zip(about["fields"], values, strict=True)) for values in zip(*columns, strict=True)]
+    return [row | {"shape": shape} for row, shape in zip(rows, shapely.from_wkb(shapes), strict=True)]
+
+
+def name_findings(folder, name="tank", where="id = 1"):
+    with open_findings(folder / "findings.gpkg", write=True) as db:
+        db.execute(f"UPDATE findings SET label = ? WHERE {where}", [name])
+
+
+def tagged(*kinds):
+    """An edit for `write_tif` that says what each band is."""
+    return lambda dataset: setattr(dataset, "colorinterp", kinds)

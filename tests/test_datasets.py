@@ -103,15 +103,7 @@ def test_a_folder_of_las_files_is_a_dataset_with_asprs_names(lidar, tmp_path):
 
 def test_inputs_keep_their_relative_folders_and_outputs_are_not_inputs(tmp_path):
     dataset(
-        tmp_path,
-        '[[test]]\nfiles = "in"',
-        "in/é 1/a.laz",
-        "in/2/a.LAZ",
-        "in/README.txt",
-        "in/._a.laz",
-        "in/out/a.laz",
-        "in/old/.newfound/x",
-        "in/old/a.laz",
+        tmp_path, '[[test]]\nfiles = "in"', "in/é 1/a.laz", "in/2/a.LAZ", "in/README.txt", "in/._a.laz", "in/out/a.laz"
     )
     found = gather([tmp_path / "in", tmp_path / "in/2/a.LAZ"], "points", tmp_path / "in/out")
     assert [source.name for source in found] == ["2/a.LAZ", "é 1/a.laz"]

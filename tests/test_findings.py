@@ -8,19 +8,13 @@ import pyogrio
 import pyproj
 import pytest
 import shapely
-from helpers import arrays_of, subset, with_recipe, write_las
+from helpers import arrays_of, read_findings, subset, with_recipe, write_las
 from scipy import ndimage
 
 import newfound
 from newfound.findings import runs
 from newfound.findings.decisions import decide, open_findings
 from newfound.town.plan import PIXEL, TANK, plan_town
-
-
-def read(folder):
-    about, _, shapes, columns = pyogrio.raw.read(folder / "findings.gpkg", layer="findings")
-    rows = [dict(zip(about["fields"], values, strict=True)) for values in zip(*columns, strict=True)]
-    return [row | {"shape": shape} for row, shape in zip(rows, shapely.from_wkb(shapes), strict=True)]
 
 
 def tanks():
@@ -42,7 +36,7 @@ def label(folder, rows, name):
 def test_the_tanks_are_found_ranked_grouped_and_learned(trained, tmp_path):
     model, folder = trained
     newfound.discover(model, folder / "dataset.toml", tmp_path)
-    findings = read(tmp_path)
+    findings = read_findings(tmp_path)
     assert pyogrio.read_info(tmp_path / "findings.gpkg", layer="findings")["crs"] == "EPSG:32631"
     assert [row["score"] for row in findings] == sorted((row["score"] for row in findings), reverse=True)
     assert on_tanks(findings) == findings[: len(tanks())]
@@ -79,16 +73,17 @@ def test_an_object_across_tiles_and_files_is_one_finding(point_model, lidar, tmp
         write_las(tmp_path / "in" / f"{name}.laz", subset(cloud, part), crs=pyproj.CRS.from_epsg(32631))
     newfound.discover(with_recipe(point_model, tile=64), tmp_path / "in", tmp_path / "cut")
     newfound.discover(point_model, lidar / "test.laz", tmp_path / "whole")
-    cut, whole = (sorted(row["size"] for row in on_tanks(read(tmp_path / name))) for name in ("cut", "whole"))
+    cut, whole = (sorted(row["size"] for row in on_tanks(read_findings(tmp_path / name))) for name in ("cut", "whole"))
     assert cut == pytest.approx(whole, rel=0.15)
 
 
-def test_files_without_a_crs_are_laid_out_side_by_side(point_model, lidar, tmp_path):
+def test_scans_in_their_own_frames_are_laid_out_side_by_side(point_model, lidar, tmp_path):
+    cloud = arrays_of(lidar / "test.laz")
     for name in "ab":
-        write_las(tmp_path / "in" / f"{name}.laz", arrays_of(lidar / "test.laz"))
+        write_las(tmp_path / "in" / f"{name}.laz", cloud | {"xyz": cloud["xyz"] - cloud["xyz"].min(axis=0)})
     newfound.discover(point_model, tmp_path / "in", tmp_path / "out")
     first, second = (
-        shapely.total_bounds([row["shape"] for row in read(tmp_path / "out") if row["file"] == f"{name}.laz"])
+        shapely.total_bounds([row["shape"] for row in read_findings(tmp_path / "out") if row["file"] == f"{name}.laz"])
         for name in "ab"
     )
     assert first[2] < second[0] and first[1] == pytest.approx(second[1])
@@ -98,7 +93,7 @@ def test_files_without_a_crs_are_laid_out_side_by_side(point_model, lidar, tmp_p
 def test_decisions_made_with_gdal_survive_a_second_discover(point_model, lidar, tmp_path):
     newfound.discover(point_model, [lidar / "test.laz", lidar / "industrial.laz"], tmp_path)
     here, there = (
-        next(row for row in read(tmp_path) if row["file"] == name) for name in ("test.laz", "industrial.laz")
+        next(row for row in read_findings(tmp_path) if row["file"] == name) for name in ("test.laz", "industrial.laz")
     )
     for statement in (
         "ALTER TABLE findings ADD COLUMN note TEXT",
@@ -107,13 +102,13 @@ def test_decisions_made_with_gdal_survive_a_second_discover(point_model, lidar, 
     ):
         subprocess.run(["ogrinfo", "-q", tmp_path / "findings.gpkg", "-sql", statement], check=True)
     newfound.discover(point_model, lidar / "test.laz", tmp_path, false_alarms=0.01)
-    decided = {row["id"]: row for row in read(tmp_path) if row["label"]}
+    decided = {row["id"]: row for row in read_findings(tmp_path) if row["label"]}
     assert decided.keys() == {here["id"], there["id"]} and decided[here["id"]]["note"] == "visit"
     assert decided[there["id"]]["shape"] == there["shape"] and decided[here["id"]]["score"] != here["score"]
-    assert len(on_tanks(read(tmp_path))) == len(tanks())
+    assert len(on_tanks(read_findings(tmp_path))) == len(tanks())
     listed = subprocess.run(["ogrinfo", "-so", tmp_path / "findings.gpkg", "findings"], capture_output=True, text=True)
     assert (
-        f"Feature Count: {len(read(tmp_path))}" in listed.stdout
+        f"Feature Count: {len(read_findings(tmp_path))}" in listed.stdout
         and "UTM zone 31N" in listed.stdout
         and not listed.stderr
     )
@@ -124,7 +119,7 @@ def test_findings_assigned_to_a_known_class_stop_being_flagged(point_model, lida
     newfound.discover(point_model, lidar / "test.laz", tmp_path)
     with pytest.raises(newfound.NewfoundError, match="no finding has a name yet"):
         newfound.learn(point_model, tmp_path)
-    label(tmp_path, on_tanks(read(tmp_path)), "Building")
+    label(tmp_path, on_tanks(read_findings(tmp_path)), "Building")
     learned, _ = newfound.learn(point_model, tmp_path)
     result = learned.predict(arrays_of(lidar / "test.laz")).classes[
         laspy.read(lidar / "test.laz").classification == TANK

@@ -159,7 +159,7 @@ def test_a_las_header_that_claims_an_absurd_size_is_refused(tmp_path, offset, st
         newfound.info(path)
 
 
-@pytest.mark.parametrize("name", WRITERS.keys() - {"a.csv"})
+@pytest.mark.parametrize("name", sorted(WRITERS.keys() - {"a.csv"}))
 def test_a_truncated_file_is_named(tmp_path, name):
     WRITERS[name](tmp_path / name, np.rec.fromarrays(np.random.default_rng(0).random((3, 99)), names="x,y,z"))
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-500])
@@ -175,3 +175,58 @@ def test_training_reads_labels_from_ply(lidar, tmp_path):
     (tmp_path / "d.toml").write_text('[classes]\nground = 2\ntree = 5\n[[train]]\nfiles = "*.ply"')
     model = newfound.train(tmp_path / "d.toml", steps=40)
     assert newfound.evaluate(model, tmp_path / "d.toml", split="train")["miou"] > 0.9
+
+
+def write_e57(path, scans):
+    """Each scan has fields, and a pose whose parts are stored in the order given."""
+    from pye57 import E57, libe57
+
+    with E57(str(path), "w") as e57:
+        image = e57.image_file
+        for fields, pose in scans:
+            scan, prototype, parts = (libe57.StructureNode(image) for _ in range(3))
+            for name, numbers in pose.items():
+                part = libe57.StructureNode(image)
+                for key, value in numbers.items():
+                    part.set(key, libe57.FloatNode(image, value))
+                parts.set(name, part)
+            scan.set("pose", parts)
+            buffers = libe57.VectorSourceDestBuffer()
+            for name, values in fields.items():
+                prototype.set(name, libe57.FloatNode(image, 0.0))
+                buffers.append(libe57.SourceDestBuffer(image, name, values, len(values), True, True))
+            scan.set("points", points := libe57.CompressedVectorNode(image, prototype, libe57.VectorNode(image, True)))
+            e57.data3d.append(scan)
+            writer = points.writer(buffers)
+            writer.write(len(values))
+            writer.close()
+
+
+def test_an_e57_pose_is_read_by_name_and_colour_survives_a_scan_without(tmp_path, capsys):
+    plain = dict(zip(("cartesianX", "cartesianY", "cartesianZ"), np.array([[1.0, 2], [0, 0], [0, 5]]), strict=True))
+    colour = {name: np.array([10.0, 30]) for name in ("colorRed", "colorGreen", "colorBlue")}
+    quarter_turn = {"x": 0.0, "y": 0.0, "z": 0.5**0.5, "w": 0.5**0.5}
+    pose = {"translation": {"z": 1.0, "y": 0.0, "x": 10.0}, "rotation": quarter_turn}
+    write_e57(tmp_path / "a.e57", [(plain | colour, pose), (plain, {})])
+    expected = [[10, 1, 1, 10], [10, 2, 6, 30], [1, 0, 0, np.nan], [2, 0, 5, np.nan]]
+    assert read(tmp_path / "a.e57", "x", "y", "z", "red") == pytest.approx(np.array(expected), nan_ok=True)
+    assert "some of its scans have no colorRed" in capsys.readouterr().err
+
+
+def test_a_ply_element_need_not_be_called_vertex(tmp_path):
+    WRITERS["little.ply"](path := tmp_path / "a.ply", np.rec.fromarrays(TABLE.T, names="x,y,z,sem_class"))
+    path.write_bytes(path.read_bytes().replace(b"element vertex", b"element testing"))
+    assert (read(path, "x", "y", "z", "classification") == TABLE).all()
+
+
+@pytest.mark.parametrize(
+    ("label_place", "names"), [(6, "x y z red green blue label"), (3, "x y z intensity red green blue")]
+)
+def test_columns_without_names_are_named_aloud(tmp_path, capsys, label_place, names):
+    rng = np.random.default_rng(0)
+    table = np.insert(
+        np.c_[rng.uniform(0, 99, (500, 3)), rng.integers(0, 256, (500, 3))], label_place, rng.integers(0, 6, 500), 1
+    )
+    np.savetxt(tmp_path / "a.txt", table, "%.17g")
+    assert read(tmp_path / "a.txt", *names.replace("label", "classification").split()) == pytest.approx(table)
+    assert f"taken for {names};" in capsys.readouterr().err

@@ -4,7 +4,7 @@ import laspy
 import numpy as np
 import pyproj
 import pytest
-from helpers import arrays_of, predict_las, subset, with_recipe, write_las
+from helpers import arrays_of, changed, geotiff_keys, predict_las, subset, with_recipe, write_las
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,20 +12,6 @@ import newfound
 from newfound.points.formats import base, las
 
 UTM = pyproj.CRS.from_epsg(32631)
-
-
-@pytest.fixture(scope="module")
-def cloud(lidar):
-    return arrays_of(lidar / "test.laz")
-
-
-@pytest.fixture(scope="module")
-def clean(point_model, cloud):
-    return point_model.predict(cloud)
-
-
-def changed(first, second):
-    return (np.asarray(first) != np.asarray(second)).mean()
 
 
 def test_files_and_arrays_agree_and_labels_are_never_read(point_model, lidar, clean, tmp_path):
@@ -64,20 +50,12 @@ def test_intensity_on_another_scale_changes_nothing(point_model, cloud, clean):
     assert changed(point_model.predict(cloud | {"intensity": cloud["intensity"] / 4096}).classes, clean.classes) < 1e-3
 
 
-def geotiff_units(horizontal, vertical):
-    def edit(data):
-        keys = [1, 1, 0, 2, 3076, 0, 1, horizontal, 4099, 0, 1, vertical]
-        data.header.vlrs.append(laspy.VLR("LASF_Projection", 34735, "", np.array(keys, "<u2").tobytes()))
-
-    return edit
-
-
 @pytest.mark.parametrize(
     ("per_unit", "options"),
     [
         ((0.3048,) * 3, {"crs": pyproj.CRS.from_epsg(2992)}),
         ((1, 1, 1200 / 3937), {"crs": pyproj.CRS("EPSG:2991+6360")}),
-        ((1200 / 3937, 1200 / 3937, 1), {"point_format": 1, "edit": geotiff_units(9003, 9001)}),
+        ((1200 / 3937, 1200 / 3937, 1), {"point_format": 1, "edit": geotiff_keys({3076: 9003, 4099: 9001})}),
     ],
 )
 def test_other_units_are_converted(point_model, cloud, clean, tmp_path, per_unit, options):

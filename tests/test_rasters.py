@@ -9,7 +9,7 @@ import pyogrio.raw
 import pytest
 import rasterio
 import shapely
-from helpers import GRID, predict_tif, read_tif, with_recipe, write_tif
+from helpers import GRID, predict_tif, read_tif, tagged, with_recipe, write_tif
 from hypothesis import given
 from hypothesis import strategies as st
 from rasterio import Affine
@@ -28,17 +28,8 @@ RED, GREEN, BLUE, ALPHA = ColorInterp.red, ColorInterp.green, ColorInterp.blue, 
 
 
 @pytest.fixture(scope="module")
-def rgb(imagery):
-    return read_tif(imagery / "test_rgb.tif").clip(1, 255)
-
-
-@pytest.fixture(scope="module")
 def clean(rgb_model, rgb):
     return rgb_model.predict(rgb.transpose(1, 2, 0))
-
-
-def tagged(*kinds):
-    return lambda dataset: setattr(dataset, "colorinterp", kinds)
 
 
 def test_bands_stored_blue_first_are_used_as_what_they_are(rgb_model, rgb, clean, tmp_path):

@@ -30,16 +30,16 @@ def in_folder(folder: Path, is_data: Callable[[Path], bool], out: Path | None = 
             if not _is_hidden(path, folder) and path.suffix.lower() not in _SIDE_SUFFIXES:
                 passed["not of a format that is read here"].append(path)
         elif _is_hidden(path, folder):
-            passed["hidden"].append(path)
+            passed["hidden; name it to have it read"].append(path)
         elif path.name.endswith(_OUR_RASTERS) or any(is_prediction(path, root) for root in roots):
-            passed["written by newfound"].append(path)
+            passed["written by newfound; name it to have it read"].append(path)
         elif skipped and path.resolve().is_relative_to(skipped):
             passed["in the output folder"].append(path)
         else:
             found.append(path)
     texts = [path for path in found if path.suffix.lower() == ".txt"]
     if 0 < len(texts) < len(found):
-        passed["text, beside other data"] = texts
+        passed["text beside other data; name it if it holds points"] = texts
         found = [path for path in found if path.suffix.lower() != ".txt"]
     for reason, paths in passed.items():
         _name_passed(paths, reason)
@@ -50,7 +50,7 @@ def without_indexes(paths: Sequence[Path]) -> list[Path]:
     """Leave out the copies that QGIS makes beside a point cloud when it opens one."""
     indexes = {index for path in paths for index in gis_leftovers(path)}
     copies = [path for path in paths if path in indexes or path.parent.parent in indexes]
-    _name_passed(copies, "a GIS's index of another input")
+    _name_passed(copies, "a GIS's index of another input; give it alone to have it read")
     left_out = set(copies)
     return [path for path in paths if path not in left_out]
 
@@ -58,7 +58,7 @@ def without_indexes(paths: Sequence[Path]) -> list[Path]:
 def _name_passed(paths: Collection[Path], reason: str) -> None:
     if paths:
         more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
-        warn(f"Passing over {min(paths)}{more}: {reason}. A file that is named by itself is always read.")
+        warn(f"Passing over {min(paths)}{more}: {reason}.")
 
 
 def _all_files(folder: Path, roots: tuple[Path, ...], seen: set[Path]) -> Iterable[tuple[Path, tuple[Path, ...]]]:

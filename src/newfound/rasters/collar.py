@@ -1,7 +1,8 @@
 """Finds the black, white or fill-valued collar round a mosaic whose file does not call it nodata.
 
-A collar is one exact value in every band, and reaches the image's edge. So can a burnt-out roof or a deep shadow,
-but those are small, and fade into their surroundings.
+A collar is one exact value in every band, and reaches the image's edge. So can a burnt-out roof, a cloud or a deep
+shadow, but those are small, and mostly fade into their surroundings. A small collar is a sharp sliver along a side,
+or a wedge in a corner.
 """
 
 import zlib
@@ -18,6 +19,7 @@ _MOST_CELLS = 2048  # to a side of the coarse map on which collars are traced
 _WINDOW_VALUES = 1 << 23
 _SHORTEST_CONTACT = 16  # pixels along the edge
 _LARGE_SHARE = 0.02  # of the image; a flat area this large is a collar however soft its rim
+_SLIVER_SHARE = 0.25  # of the shorter side
 _SHARP_STEP = 8  # levels of 255, between a collar and the pixels beside it
 _RINGING_PIXELS, _RINGING_LEVELS = 16, 12  # how far, and by how much, JPEG disturbs a collar's rim
 
@@ -102,7 +104,9 @@ def _trace(raster: Raster, value: float) -> Collar | None:
     rim = np.where(pieces == 0, ndimage.maximum_filter(pieces, 3), 0)  # the piece that each outside cell touches
     step = _SHARP_STEP if raster.is_bytes or abs(value) > 1 else _SHARP_STEP / 255
     is_sharp = 2 * np.bincount(rim[least > step], minlength=count + 1) > np.bincount(rim.ravel(), minlength=count + 1)
-    is_collar = (contact >= _SHORTEST_CONTACT) & ((area >= _LARGE_SHARE * pieces.size) | is_sharp)
+    hugs_edge = contact >= _SLIVER_SHARE * min(raster.shape)
+    hugs_edge[pieces[[0, 0, -1, -1], [0, -1, 0, -1]]] = True
+    is_collar = (contact >= _SHORTEST_CONTACT) & ((area >= _LARGE_SHARE * pieces.size) | (is_sharp & hugs_edge))
     is_collar[0] = False
     if not is_collar.any():
         return None

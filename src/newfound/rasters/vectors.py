@@ -19,7 +19,8 @@ from newfound.rasters.gdal import earthly
 from newfound.rasters.raster import Grid
 
 Box = tuple[float, float, float, float]
-_FEWEST_PIXELS = 2  # across; shapes that span less are a small place in degrees, not a tile in pixels
+_FEWEST_PIXELS = 2  # across a usual shape. In degrees, that would be 200 km
+_SAMPLED_SHAPES = 200
 
 
 @dataclass
@@ -101,7 +102,7 @@ def shapes_in_pixels(
 def _frames(layer: Layer, grid: Grid) -> Iterator[tuple[Box, Callable]]:
     """What the layer's coordinates may be, likeliest first: the raster's bounds in them, and the way to pixels."""
     assert layer.bounds
-    (rows, columns), (west, south, east, north) = grid.shape, layer.bounds
+    (rows, columns), (_, south, _, north) = grid.shape, layer.bounds
 
     def from_map(x: Any, y: Any) -> Any:
         return ~grid.to_map @ (np.asarray(x), np.asarray(y))
@@ -111,11 +112,25 @@ def _frames(layer: Layer, grid: Grid) -> Iterator[tuple[Box, Callable]]:
     if not grid.is_placed:  # drawn over a photo: in a GIS, which puts it under the x axis, or in a labelling tool
         yield (grid.bounds(), from_map) if south + north < 0 else in_pixels
         return
+    reprojected = []
     if layer.crs and (crs := earthly(grid.crs)):
         to_map = partial(transform, layer.crs, crs)
-        yield transform_bounds(crs, layer.crs, *grid.bounds()), lambda x, y: from_map(*to_map(x, y))
-    if layer.is_crs_assumed or not earthly(grid.crs):
-        yield grid.bounds(), from_map
-    fits = west > -0.1 * columns and east < 1.1 * columns and max(-south, north) < 1.1 * rows
-    if layer.is_crs_assumed and fits and max(east - west, north - south) >= _FEWEST_PIXELS:
-        yield from_top if south + north < 0 else in_pixels
+        reprojected.append((transform_bounds(crs, layer.crs, *grid.bounds()), lambda x, y: from_map(*to_map(x, y))))
+    as_raster = [(grid.bounds(), from_map)] * (layer.is_crs_assumed or not earthly(grid.crs))
+    if not layer.is_crs_assumed or not _could_be_pixels(layer, grid):
+        yield from (*reprojected, *as_raster)
+        return
+    # Only a raster that spans degrees itself could have shapes as large as these.
+    yield from (frame for frame in reprojected if frame[0][2] - frame[0][0] > _FEWEST_PIXELS)
+    yield from as_raster * (not reprojected)
+    yield from_top if south + north < 0 else in_pixels
+
+
+def _could_be_pixels(layer: Layer, grid: Grid) -> bool:
+    """Labelling tools write GeoJSON in pixels, even for an image that has a georeference."""
+    assert layer.bounds
+    (rows, columns), (west, south, east, north) = grid.shape, layer.bounds
+    if west < -0.1 * columns or east > 1.1 * columns or max(-south, north) > 1.1 * rows:
+        return False
+    boxes = shapely.bounds(layer.read(columns=[], max_features=_SAMPLED_SHAPES)[0])
+    return bool(np.nanmedian((boxes[:, 2:] - boxes[:, :2]).max(axis=1)) >= _FEWEST_PIXELS)

@@ -18,7 +18,7 @@ from newfound.points.formats.las import Las
 from newfound.points.formats.las_header import Record, read_header
 from newfound.points.formats.las_output import OURS, write_las
 
-_PRECISION_M = 1e-4
+_COARSEST_STEP_M = 2e-4  # so that rounding moves no point by more than 0.1 mm
 _REACH = 2.1e9  # steps either side of the offset that LAS's 32 bits hold
 _MOST_STRAYS = 0.01  # a greater share of far points is part of the cloud
 _LARGEST = {"intensity": 65535, "classification": 255, "return_number": 15, "number_of_returns": 15, "withheld": 1}
@@ -69,8 +69,9 @@ class AsLas:
         exact, scales, offsets = [], [], []
         for axis, metres in zip("xyz", cloud.georeference.metres, strict=True):
             values = cloud.columns[axis][is_coordinate(cloud.columns[axis])].astype(np.float64)
-            scale = 10 ** np.floor(np.log10(_PRECISION_M / abs(metres)) + 1e-9)
-            middle = np.round(np.percentile(values, 50, method="nearest")) if len(values) else 0.0
+            scale = 10 ** np.floor(np.log10(_COARSEST_STEP_M / abs(metres)))
+            middle = np.percentile(values, 50, method="nearest") if len(values) else 0.0
+            middle = np.round(middle, -round(np.log10(scale)) - 4)  # a whole metre, or about that
             far = np.abs(values - middle) > _REACH * scale
             if not far.any():
                 exact.append(axis)
