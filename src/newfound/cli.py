@@ -42,6 +42,9 @@ Split = Annotated[str, Option(help="train, val or test.")]
 
 
 def _for_batch(path: Path, device: str | None) -> "newfound.Model":
+    from newfound.core.isolation import start_reader
+
+    start_reader("newfound.rasters.reader", "pyproj")  # on another core, while this one imports PyTorch
     from newfound.core.compute import keep_no_kernels
 
     model = newfound.load(path, device)

@@ -13,6 +13,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import closing, suppress
+from importlib import import_module
 from multiprocessing.spawn import get_executable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -97,12 +98,22 @@ class _Result:
         return self._value
 
 
+def start_reader(*modules: str) -> None:
+    """Have a reader process import these now, while this one is busy with other things."""
+    if not _idle:
+        _idle.append(_new_process(*modules))
+
+
 def _take_process() -> subprocess.Popen:
     with suppress(IndexError):
         while (process := _idle.pop()).poll() is not None:
             _stop(process)
         return process
-    start = f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; from {__name__} import _serve; _serve()"
+    return _new_process()
+
+
+def _new_process(*modules: str) -> subprocess.Popen:
+    start = f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; from {__name__} import _serve; _serve{modules!r}"
     return subprocess.Popen(
         [get_executable(), "-c", start],
         stdin=subprocess.PIPE,
@@ -139,7 +150,7 @@ if hasattr(os, "register_at_fork"):
 _built: Any = None
 
 
-def _serve() -> None:
+def _serve(*modules: str) -> None:
     """Answer requests until the parent closes the pipe, or dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     warnings.simplefilter("ignore")
@@ -150,6 +161,8 @@ def _serve() -> None:
 
         with suppress(OSError):
             fcntl.fcntl(answers, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    for name in modules:
+        import_module(name)
     with suppress(EOFError):
         while True:
             pickle.dump(_answer(*pickle.load(sys.stdin.buffer)), answers, protocol=5)

@@ -7,6 +7,7 @@ or a wedge in a corner.
 
 import zlib
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -17,7 +18,7 @@ _WHITES = (255, 32767, 65535)
 _FILL_BELOW, _FILL_ABOVE = -999, 1e30  # no light is measured beyond these
 _MOST_CELLS = 2048  # to a side of the coarse map on which collars are traced
 _WINDOW_VALUES = 1 << 23
-_SHORTEST_CONTACT = 16  # pixels along the edge
+_FEWEST_CONTACT_PIXELS, _LEAST_CONTACT_SHARE = 16, 0.02  # along the edge, and of the shorter side
 _LARGE_SHARE = 0.02  # of the image; a flat area this large is a collar however soft its rim
 _SLIVER_SHARE = 0.25  # of the shorter side
 _SHARP_STEP = 8  # levels of 255, between a collar and the pixels beside it
@@ -60,20 +61,29 @@ def _distance(values: np.ndarray, value: float) -> np.ndarray:
         return np.maximum(values.max(axis=0) - np.float32(value), np.float32(value) - values.min(axis=0))
 
 
+def _shortest_contact(shape: Shape) -> int:
+    return max(_FEWEST_CONTACT_PIXELS, round(_LEAST_CONTACT_SHARE * min(shape)))
+
+
 def _edge_fills(raster: Raster) -> list[float]:
-    """The fill values that line enough of the edge. Mostly there are none, and nothing more is read."""
+    """The fill values that run along enough of the edge. Mostly there are none, and nothing more is read."""
     rows, columns = raster.shape
-    edges = [Window(0, 0, columns, 1)]
-    for strip in windows_over((rows, 1), 512, 1):  # both sides at once, since a JPEG is decoded from the top down
-        edges += [strip, strip._replace(left=columns - 1)]
-    found = []
-    for values, valid in (_light(raster, edge) for edge in (*edges, Window(0, rows - 1, columns, 1))):
-        found.append(values[0][valid & (values == values[0]).all(axis=0)])
-    fills, counts = np.unique(np.concatenate(found), return_counts=True)
+
+    def greys(window: Window) -> np.ndarray:
+        values, valid = _light(raster, window)
+        return np.where(valid & (values == values[0]).all(axis=0), values[0], np.nan).ravel()
+
+    top = greys(Window(0, 0, columns, 1))
+    # Both sides at once, since a JPEG is decoded from the top down.
+    sides = [(greys(own), greys(own._replace(left=columns - 1))) for own in windows_over((rows, 1), 512, 1)]
+    left, right = map(np.concatenate, zip(*sides, strict=True))
+    ring = np.concatenate([top, right, greys(Window(0, rows - 1, columns, 1))[::-1], left[::-1], top])
+    starts = np.flatnonzero(np.append(True, ring[1:] != ring[:-1]))
+    fills = np.unique(ring[starts[np.diff(starts, append=len(ring)) >= _shortest_contact(raster.shape)]])
     is_fill = (fills <= _FILL_BELOW) | (fills >= _FILL_ABOVE)
     if raster.bands - raster.has_height > 1 or raster.is_bytes:  # zero in a lone band of heights is the ground
         is_fill |= np.isin(fills, np.array([raster.black, *_WHITES, *[1] * (not raster.is_bytes)], np.float32))
-    return fills[is_fill & (counts >= _SHORTEST_CONTACT)].tolist()
+    return fills[is_fill].tolist()
 
 
 def _coarse_distances(raster: Raster, value: float, cell: int) -> tuple[np.ndarray, np.ndarray]:
@@ -84,9 +94,10 @@ def _coarse_distances(raster: Raster, value: float, cell: int) -> tuple[np.ndarr
     for window in windows_over(raster.shape, rows, max(_WINDOW_VALUES // (rows * raster.bands * cell), 1) * cell):
         values, valid = _light(raster, window)
         distance = np.where(valid, _distance(values, value), np.inf)
+        distance = np.pad(distance, ((0, -window.height % cell), (0, -window.width % cell)), "edge")
         for coarse, extreme in ((least, np.minimum), (greatest, np.maximum)):
-            down = extreme.reduceat(distance, range(0, window.height, cell))
-            cells = extreme.reduceat(down, range(0, window.width, cell), axis=1)
+            down = reduce(extreme, (distance[row::cell] for row in range(cell)))
+            cells = reduce(extreme, (down[:, column::cell] for column in range(cell)))
             coarse[window.top // cell :, window.left // cell :][: len(cells), : cells.shape[1]] = cells
     return least, greatest
 
@@ -106,7 +117,9 @@ def _trace(raster: Raster, value: float) -> Collar | None:
     is_sharp = 2 * np.bincount(rim[least > step], minlength=count + 1) > np.bincount(rim.ravel(), minlength=count + 1)
     hugs_edge = contact >= _SLIVER_SHARE * min(raster.shape)
     hugs_edge[pieces[[0, 0, -1, -1], [0, -1, 0, -1]]] = True
-    is_collar = (contact >= _SHORTEST_CONTACT) & ((area >= _LARGE_SHARE * pieces.size) | (is_sharp & hugs_edge))
+    is_collar = (contact >= _shortest_contact(raster.shape)) & (
+        (area >= _LARGE_SHARE * pieces.size) | (is_sharp & hugs_edge)
+    )
     is_collar[0] = False
     if not is_collar.any():
         return None
