@@ -26,8 +26,8 @@ import newfound
 from newfound.detectors import DETECTORS
 from newfound.detectors.pseudo_labels import ball, detect_boundary, grow_region
 from newfound.points.backbones import BACKBONES
-from newfound.points.recipe import PointRecipe
 from newfound.points.scene import PointScene
+from newfound.points.spec import PointSpec
 from newfound.training import sampling
 
 # A child inherits its parent's peak memory, so the command is started by a small process of its own.
@@ -170,8 +170,8 @@ class Bench:
         table[:, :3] = rng.random((len(table), 3)) * (150, 125, 75)
         side = rng.choice(3, len(table), p=(0.24, 0.28, 0.48))
         table[np.arange(len(table)), side] = np.array([150, 125, 75])[side] * rng.integers(0, 2, len(table))
-        recipe = PointRecipe(voxel=0.04, tile=512, channels=["colour"], density=1, preparation="pt-s3dis")
-        scene = PointScene(table, recipe)
+        spec = PointSpec(voxel=0.04, tile=512, channels=["colour"], density=1, preparation="pt-s3dis")
+        scene = PointScene(table, spec)
         torch.set_num_threads(1)
         for name in ("point-transformer", "stratified-transformer"):
             backbone = BACKBONES[name]([6], 13, None).eval()

@@ -70,8 +70,8 @@ def predict_tif(model, path):
     return read_tif(summary.outputs[0])[0], read_tif(summary.outputs[1])[0]
 
 
-def with_recipe(model, **changes):
-    return model.with_card(recipe=model.card.recipe | changes)
+def with_spec(model, **changes):
+    return model.with_card(spec=model.card.spec | changes)
 
 
 def visible_files(folder):

@@ -14,7 +14,7 @@ from helpers import NEWFOUND, read_tif, visible_files
 
 import newfound
 from newfound.core.classes import Class
-from newfound.core.kind import Block, Style
+from newfound.core.results import OutputOptions, ResultChunk
 from newfound.rasters.raster import Grid, Window
 from newfound.rasters.writer import write_rasters
 
@@ -85,16 +85,16 @@ def test_a_full_disk_leaves_earlier_outputs_whole(trained, tmp_path):
 def test_a_raster_cut_short_anywhere_is_noticed(tmp_path):
     raster = Grid("a", (300, 530))
     score = np.random.default_rng(0).integers(4, size=raster.shape).astype(np.float32)
-    block = Block(np.zeros(raster.shape, np.uint8), score, None, None, Window(0, 0, 530, 300))
+    chunk = ResultChunk(np.zeros(raster.shape, np.uint8), score, None, None, Window(0, 0, 530, 300))
     paths = [tmp_path / name for name in ("classes.tif", "score.tif", "names.xml")]
-    style = Style((Class(name="road", code=1),), 2.5)
-    write_rasters(raster, [block], paths, style)
+    options = OutputOptions((Class(name="road", code=1),), 2.5)
+    write_rasters(raster, [chunk], paths, options)
     size, usual = paths[1].stat().st_size, resource.getrlimit(resource.RLIMIT_FSIZE)
     try:
         for room in range(size - 1, size // 4, -size // 150):
             resource.setrlimit(resource.RLIMIT_FSIZE, (room, usual[1]))
             with pytest.raises(OSError):
-                write_rasters(raster, [block], [path.with_stem(f"{path.stem}{room}") for path in paths], style)
+                write_rasters(raster, [chunk], [path.with_stem(f"{path.stem}{room}") for path in paths], options)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 

@@ -114,10 +114,10 @@ def test_a_damaged_or_newer_model_gets_a_clear_error(point_model, tmp_path):
 
 
 def test_the_benchmark_trains_a_backbone_once_and_resumes(run, lidar, tmp_path, monkeypatch, few_samples):
-    import lightning
+    from newfound.training import loop
 
-    fits, fit = [], lightning.Trainer.fit
-    monkeypatch.setattr(lightning.Trainer, "fit", lambda *given, **options: (fits.append(1), fit(*given, **options)))
+    fits, fit = [], loop._train
+    monkeypatch.setattr(loop, "_train", lambda *given: (fits.append(1), fit(*given)))
     command = ["benchmark", lidar / "dataset.toml", "--out", tmp_path, "--steps", 5, "--hide", "tall=tree,building"]
     assert run(*command, "--detectors", "msp,knn")[0] == 0 and len(fits) == 1
     status, out, _ = run(*command, "--detectors", "msp,knn,pdf:gbd=false")

@@ -11,13 +11,13 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from newfound.core.backbone import Backbone, Output
-from newfound.core.bank import Prototypes
 from newfound.core.classes import OTHER
-from newfound.core.samples import Memory, Samples
+from newfound.core.prototypes import Prototypes
+from newfound.core.samples import FeatureBank, Samples
 from newfound.core.settings import Settings
 from newfound.detectors import DETECTORS
 from newfound.learners import LEARNERS
-from newfound.learners.base import Situation
+from newfound.learners.base import LearningTask
 from newfound.rasters.backbones.unet import UNet
 from newfound.rasters.scene import RasterScene
 
@@ -35,7 +35,7 @@ def make(name, **options):
     features = torch.tensor(FEATURES)
     output = Output(torch.tensor(LOGITS), features, [features], features, [])
     samples = Samples({"labels": torch.tensor(LABELS), "logits": output.logits, "features": features})
-    detector.fit(Memory(samples, samples, samples))
+    detector.fit(FeatureBank(samples, samples, samples))
     output.logits = detector.logits(output)
     return detector, output
 
@@ -112,7 +112,7 @@ def test_openpcs_and_openipcs():
 
 def test_mc_dropout_converges_on_the_variance_under_dropout():
     detector, output = make("mc-dropout", passes=400)
-    weight, bias = (part.detach().numpy() for part in detector.borrowed[0].parameters())
+    weight, bias = (part.detach().numpy() for part in detector.classifier[0].parameters())
     passes = special.softmax((FEATURES * 2 * (RNG.random((400, 900, 24)) < 0.5)) @ weight.T + bias, 2)
     assert output.logits.exp().detach().numpy() == pytest.approx(passes.mean(0), abs=0.12)
     assert detector.score(scene(), output).detach().numpy() == pytest.approx(passes.var(0).mean(1), rel=0.45)
@@ -174,7 +174,7 @@ def test_the_papers_learners():
     }
     outputs = [SimpleNamespace(logits=torch.tensor(logits)) for logits in (student, LOGITS)]
     for name, value in expected.items():
-        learner = LEARNERS[name](Situation(3, 1, 3.0, {}, False, None, None, None))
+        learner = LEARNERS[name](LearningTask(3, 1, 3.0, {}, False, None, None, None))
         assert learner.loss(scene(labels), *outputs).item() == pytest.approx(value, rel=1e-4), name
 
 

@@ -8,13 +8,13 @@ import pyogrio
 import pyproj
 import pytest
 import shapely
-from helpers import arrays_of, read_findings, subset, with_recipe, write_las
+from helpers import arrays_of, read_findings, subset, with_spec, write_las
 from scipy import ndimage
 
 import newfound
+from newfound.demo.plan import PIXEL, TANK, plan_town
 from newfound.findings import runs
 from newfound.findings.decisions import decide, open_findings
-from newfound.town.plan import PIXEL, TANK, plan_town
 
 
 def tanks():
@@ -71,7 +71,7 @@ def test_an_object_across_tiles_and_files_is_one_finding(point_model, lidar, tmp
     east = cloud["xyz"][:, 0] > tanks()[0].x
     for name, part in (("east", east), ("west", ~east)):
         write_las(tmp_path / "in" / f"{name}.laz", subset(cloud, part), crs=pyproj.CRS.from_epsg(32631))
-    newfound.discover(with_recipe(point_model, tile=64), tmp_path / "in", tmp_path / "cut")
+    newfound.discover(with_spec(point_model, tile=64), tmp_path / "in", tmp_path / "cut")
     newfound.discover(point_model, lidar / "test.laz", tmp_path / "whole")
     cut, whole = (sorted(row["size"] for row in on_tanks(read_findings(tmp_path / name))) for name in ("cut", "whole"))
     assert cut == pytest.approx(whole, rel=0.15)

@@ -260,7 +260,7 @@ def test_a_mercator_raster_is_resampled_by_its_ground_size(rgb_model, rgb, tmp_p
     path = write_tif(tmp_path / "a.tif", rgb, crs="EPSG:3857", transform=grid)
     assert newfound.info(path)["pixel_metres"] == pytest.approx((0.25, 0.25), rel=0.005)
     assert (predict_tif(rgb_model, path)[0] == rgb_model.predict(rgb.transpose(1, 2, 0)).classes).all()
-    older = rgb_model.with_card(recipe=rgb_model.card.recipe | {"pixel_size": 0.4992, "ground_metres": False})
+    older = rgb_model.with_card(spec=rgb_model.card.spec | {"pixel_size": 0.4992, "ground_metres": False})
     assert (predict_tif(older, path)[0] == rgb_model.predict(rgb.transpose(1, 2, 0)).classes).all()
 
 

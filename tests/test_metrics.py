@@ -9,18 +9,18 @@ from sklearn import metrics
 from sklearn.cluster import DBSCAN
 
 from newfound.core.errors import NewfoundError
-from newfound.core.kind import Block
-from newfound.evaluation.evaluate import _Glance
+from newfound.core.results import ResultChunk
+from newfound.evaluation.evaluate import _Preview
 from newfound.evaluation.metrics import Tally
-from newfound.model.calibration import Calibration, sample_known
 from newfound.rasters.scene import RasterScene
+from newfound.scoring.calibration import Calibration, sample_known
 
 seeds = st.integers(0, 10_000)
 
 
-def block(score, targets, closest=None):
+def chunk(score, targets, closest=None):
     closest = np.zeros(len(score), np.uint8) if closest is None else closest.astype(np.uint8)
-    return Block(closest, score.astype(np.float32), targets, None)
+    return ResultChunk(closest, score.astype(np.float32), targets, None)
 
 
 @given(seeds, st.sampled_from([0.01, 1, 300]), st.booleans())
@@ -31,7 +31,7 @@ def test_figures_equal_scikit_learns(seed, scale, ties):
     score = ((np.round(score) if ties else score) * scale).astype(np.float32)
     tally = Tally(5, 3, 1.5 * scale)
     for part in np.array_split(np.arange(3000), 3):
-        tally.add(block(score[part], truth[part], closest[part]))
+        tally.add(chunk(score[part], truth[part], closest[part]))
 
     for only, kept in ((None, truth >= 0), ([4], (truth >= 0) & (truth != 3))):
         unknown, figures = truth[kept] >= 3, tally.ranking(only).figures()
@@ -51,7 +51,7 @@ def test_figures_equal_scikit_learns(seed, scale, ties):
 
 
 def fitted(score, labels, even=False):
-    calibration = Calibration.fit(sample_known([block(score, labels, labels)], labels.max() + 1), even)
+    calibration = Calibration.fit(sample_known([chunk(score, labels, labels)], labels.max() + 1), even)
     return lambda raw, closest=0: calibration(raw, closest)
 
 
@@ -89,13 +89,13 @@ def test_a_constant_score_flags_nothing():
 def test_fragmentation_counts_the_flagged_cells_in_small_pieces(seed):
     flagged = np.random.default_rng(seed).random((32, 32)) < 0.17
     scene = RasterScene(torch.zeros(1, 3, 32, 32), torch.ones(1, 32, 32, dtype=bool), None, 1)
-    glance = _Glance(flagged.size, 0.5, pictures=False, fragments=True)
-    glance(scene, None, SimpleNamespace(score=flagged.ravel()), SimpleNamespace(own=np.ones(flagged.size, bool)))
+    preview = _Preview(flagged.size, 0.5, pictures=False, fragments=True)
+    preview(scene, None, SimpleNamespace(score=flagged.ravel()), SimpleNamespace(own=np.ones(flagged.size, bool)))
     sizes = np.bincount(DBSCAN(eps=2.3, min_samples=1).fit_predict(np.argwhere(flagged)))
-    assert (glance.in_specks, glance.flagged) == (sizes[sizes < 16].sum(), flagged.sum())
+    assert (preview.in_specks, preview.flagged) == (sizes[sizes < 16].sum(), flagged.sum())
 
 
 def test_scores_that_are_not_numbers_are_refused_as_a_calibration():
     labels = np.zeros(500, int)
     with pytest.raises(NewfoundError, match="diverged"):
-        Calibration.fit(sample_known([block(np.full(500, np.nan), labels, labels)], 1), False)
+        Calibration.fit(sample_known([chunk(np.full(500, np.nan), labels, labels)], 1), False)

@@ -4,7 +4,7 @@ import laspy
 import numpy as np
 import pyproj
 import pytest
-from helpers import arrays_of, changed, geotiff_keys, predict_las, subset, with_recipe, write_las
+from helpers import arrays_of, changed, geotiff_keys, predict_las, subset, with_spec, write_las
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -34,7 +34,7 @@ def test_moving_a_scene_changes_under_one_percent(point_model, cloud, clean, shi
 
 @pytest.mark.parametrize("tile", [64, 128])
 def test_tile_size_changes_under_one_percent(point_model, cloud, clean, tile):
-    assert changed(with_recipe(point_model, tile=tile).predict(cloud).classes, clean.classes) < 0.01
+    assert changed(with_spec(point_model, tile=tile).predict(cloud).classes, clean.classes) < 0.01
 
 
 def test_the_order_of_points_is_kept_through_many_chunks(point_model, cloud, tmp_path, monkeypatch):
@@ -110,7 +110,7 @@ def test_a_far_lower_density_is_named(point_model, cloud, capsys):
     assert "points/m² and the model learned from" in capsys.readouterr().err
 
 
-def test_adjacent_files_lend_each_other_context(point_model, cloud, clean, lidar, tmp_path):
+def test_adjacent_files_give_each_other_context(point_model, cloud, clean, lidar, tmp_path):
     x = cloud["xyz"][:, 0]
     cut = np.median(x[laspy.read(lidar / "test.laz").classification == 6])
     east = x > cut
@@ -129,7 +129,7 @@ def test_eight_bit_colour_in_sixteen_bit_fields_gives_the_same_labels(cloud, lid
     rgb = np.column_stack([labels * 3, 250 - labels * 3, cloud["intensity"] % 256]).astype(np.uint16)
     scene = {"xyz": cloud["xyz"], "rgb": rgb, "labels": labels}
     model = newfound.train(newfound.Dataset.from_arrays({"ground": 2, "tree": 5}, [scene]), steps=5)
-    assert model.card.recipe["channels"] == ["colour"]
+    assert model.card.spec["channels"] == ["colour"]
     results = [
         predict_las(
             model,
@@ -150,7 +150,7 @@ def test_bfloat16_agrees_with_float32(point_model, cloud, clean, monkeypatch):
 def test_tiles_side_by_side_on_several_threads_give_the_same_labels(point_model, cloud):
     import torch
 
-    model = with_recipe(point_model, tile=64)
+    model = with_spec(point_model, tile=64)
     alone, threads = model.predict(cloud), torch.get_num_threads()
     torch.set_num_threads(3)
     try:

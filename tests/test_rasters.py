@@ -9,7 +9,7 @@ import pyogrio.raw
 import pytest
 import rasterio
 import shapely
-from helpers import GRID, predict_tif, read_tif, tagged, with_recipe, write_tif
+from helpers import GRID, predict_tif, read_tif, tagged, with_spec, write_tif
 from hypothesis import given
 from hypothesis import strategies as st
 from rasterio import Affine
@@ -96,7 +96,7 @@ def test_window_weights_sum_to_one_everywhere(size, tile):
 
 def test_shifting_the_window_grid_leaves_no_seam(rgb_model, imagery):
     image = read_tif(imagery / "train_rgb.tif").transpose(1, 2, 0)
-    whole, tiled = rgb_model.predict(image), with_recipe(rgb_model, tile=384).predict(image)
+    whole, tiled = rgb_model.predict(image), with_spec(rgb_model, tile=384).predict(image)
     assert (whole.closest != tiled.closest).mean() < 0.01
     difference = whole.score - tiled.score
     steps = [np.abs(np.diff(difference, axis=axis)).mean(1 - axis).max() for axis in (0, 1)]  # along any row or column

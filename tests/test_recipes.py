@@ -10,22 +10,22 @@ from helpers import NEWFOUND
 import newfound
 from newfound.core.classes import Labelling
 from newfound.core.kind import KINDS
-from newfound.datasets.layouts import LAYOUTS, open_layout
-from newfound.evaluation.recipes import BOOK, open_recipe
+from newfound.papers.datasets import DATASETS, open_download
+from newfound.papers.recipes import BOOK, open_recipe
 from newfound.points.formats import open_cloud
 from newfound.training.optimisers import scheduler
 
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
-    made = {name: tmp_path_factory.mktemp(name) for name in LAYOUTS.entries}
+    made = {name: tmp_path_factory.mktemp(name) for name in DATASETS.entries}
     for name, folder in made.items():
         getattr(downloads, name)(folder)
     return made
 
 
 def counts(name, folders, split):
-    dataset = open_layout(name, folders[name])
+    dataset = open_download(name, folders[name])
     found = [
         KINDS[dataset.kind].count(source, Labelling.of(dataset.classes, dataset.classes))
         for source in dataset.split(split)
@@ -46,7 +46,7 @@ def test_scannet_maps_raw_categories_and_computes_normals(folders):
     objects = downloads.small_room(2)
     names = {"floor": "floor", "wall": "wall", "door": "window", "desk": "table", "chair": "sofa"}
     assert counts("scannet", folders, "test") == {name: len(objects[own]) for name, own in names.items()}
-    (chunk,) = open_cloud(open_layout("scannet", folders["scannet"]).split("test")[0]).chunks()
+    (chunk,) = open_cloud(open_download("scannet", folders["scannet"]).split("test")[0]).chunks()
     assert np.median(np.abs(chunk["nz"][:70])) > 0.99 and (chunk["red"][:70] == objects["floor"][:70, 3]).all()
 
 
@@ -74,7 +74,7 @@ def test_a_missing_piece_is_named_with_its_origin(folders, tmp_path):
     with pytest.raises(
         newfound.NewfoundError, match="dsm_potsdam_04_10_normalized_lastools.jpg; it comes with ISPRS's 1_DSM"
     ):
-        open_layout("potsdam", tmp_path / "p")
+        open_download("potsdam", tmp_path / "p")
 
 
 @pytest.mark.parametrize("name", BOOK["recipes"])
@@ -87,18 +87,28 @@ def test_every_cell_resolves_and_the_default_is_one_more_row(folders, name):
     )
 
 
-def test_the_one_cycle_schedule_equals_pytorchs():
-    def rates(make):
-        optimiser = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1.0)
-        schedule = make(optimiser)
-        return [(schedule.get_last_lr()[0], optimiser.step(), schedule.step())[0] for _ in range(1999)]
+DONE = np.arange(2000) / 2000
+WARM, DROPS = np.minimum(1, (DONE + 1 / 2000) / 0.05), 0.1 ** ((DONE >= 0.6) * 1 + (DONE >= 0.8))
+FALL = 1e-4 + (1 - 1e-4) * np.cos(np.pi / 2 * (DONE - 0.05) / 0.95) ** 2
+SCHEDULES = {
+    "cosine": WARM * np.cos(np.pi / 2 * DONE) ** 2,
+    "steps": DROPS,
+    "warm-steps": WARM * DROPS,
+    "last-step": 0.1 ** (DONE >= 0.5),
+    "one-cycle": np.where(DONE < 0.05, 1 - 0.9 * np.cos(np.pi / 2 * DONE / 0.05) ** 2, FALL),
+    "thirds": 0.2 ** np.floor(3 * DONE),
+}
 
-    theirs = rates(
-        lambda own: torch.optim.lr_scheduler.OneCycleLR(
-            own, 1.0, 2000, pct_start=0.05, div_factor=10, final_div_factor=1000
-        )
-    )
-    assert rates(lambda own: scheduler(own, "one-cycle", 2000)) == pytest.approx(theirs, abs=0.015)
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_each_schedule_follows_its_formula(name):
+    def rates(steps):
+        optimiser = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1.0)
+        schedule = scheduler(optimiser, name, steps)
+        return [(optimiser.param_groups[0]["lr"], optimiser.step(), schedule.step())[0] for _ in range(steps)]
+
+    assert rates(2000) == pytest.approx(SCHEDULES[name], abs=0.015 if name == "one-cycle" else 1e-9)
+    assert all(0 < rate <= 1 for steps in range(1, 42) for rate in rates(steps))
 
 
 @pytest.mark.parametrize(
@@ -133,7 +143,7 @@ def test_the_automatic_settings_suit_indoor_scans():
     )
     model = newfound.train(data, hide="window,sofa", steps=50, config={"training": {"batch": 2}})
     figures = newfound.evaluate(model, data)
-    assert 0.03 <= model.card.recipe["voxel"] <= 0.08 and model.card.recipe["channels"] == ["colour"]
+    assert 0.03 <= model.card.spec["voxel"] <= 0.08 and model.card.spec["channels"] == ["colour"]
     assert figures["miou"] > 0.85 and min(own["auroc"] for own in figures["unknown_classes"].values()) > 0.9
 
 
@@ -147,8 +157,7 @@ def test_two_processes_train_one_model_as_well_as_one_and_resume(point_model, li
     (tmp_path / "two.toml").write_text("[training]\ndevices = 2")
     out = tmp_path / "m.safetensors"
     (tmp_path / "run.py").write_text(
-        "import datetime, newfound.cli, newfound.training.loop as loop\n"
-        "loop.CHECKPOINT_INTERVAL = datetime.timedelta(seconds=1)\nnewfound.cli.main()"
+        "import newfound.cli, newfound.training.loop as loop\nloop.CHECKPOINT_SECONDS = 1\nnewfound.cli.main()"
     )
     options = ["--out", out, "--steps", "100", "--device", "cpu", "--config", tmp_path / "two.toml"]
     command = [NEWFOUND[0], tmp_path / "run.py", "train", lidar / "dataset.toml", *options]

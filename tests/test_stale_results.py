@@ -14,7 +14,7 @@ from PIL import Image
 
 import newfound
 from newfound.points.kind import Points
-from newfound.training.train import Course
+from newfound.training import train
 
 STORED = Path(__file__).parent / "stored"
 
@@ -93,7 +93,7 @@ def test_no_file_is_finished_without_context_for_want_of_disk(point_model, halve
     def full(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(Points, "lend", full)
+    monkeypatch.setattr(Points, "write_halo", full)
     with pytest.raises(newfound.NewfoundError, match="2 of 2 .*No space left"):
         newfound.predict(point_model, halves, tmp_path / "out")
 
@@ -114,8 +114,8 @@ def test_a_training_folder_is_scored_on_exactly_the_blocks_set_aside(
     las.classification[las.x < las.header.mins[0] + 7] = 6  # so that removing it moves the cloud's corner
     (tmp_path / "tiles").mkdir()
     las.write(tmp_path / "tiles" / "a.laz")
-    courses, teach = [], Course.teach
-    monkeypatch.setattr(Course, "teach", lambda course, *given: courses.append(course) or teach(course, *given))
+    prepared, train_model = [], train.train_model
+    monkeypatch.setattr(train, "train_model", lambda data, *given: prepared.append(data) or train_model(data, *given))
     model = newfound.train(tmp_path / "tiles", tmp_path / "m", steps=2, hide=hide)
 
     renamed = shutil.copytree(tmp_path / "tiles", tmp_path / "renamed")
@@ -123,7 +123,7 @@ def test_a_training_folder_is_scored_on_exactly_the_blocks_set_aside(
         "evaluate", model.path, renamed, "--json", tmp_path / "f.json", "--report", tmp_path / "r.html"
     )
     figures, report = json.loads((tmp_path / "f.json").read_text()), (tmp_path / "r.html").read_text()
-    aside = [courses[0].val_crops.counts[place] for place in range(len(model.classes))]
+    aside = [prepared[0].val_crops.counts[place] for place in range(len(model.classes))]
     assert [own["count"] for own in figures["classes"].values()] == aside
     assert status == 0 and figures["split"] == "val" and "set aside" in out
     assert "set aside" in report and "test split" not in report

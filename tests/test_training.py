@@ -1,5 +1,4 @@
 import shutil
-from datetime import timedelta
 
 import laspy
 import numpy as np
@@ -59,16 +58,16 @@ def test_a_killed_run_resumes_to_the_same_model_even_with_another_detector(lidar
             lidar / "dataset.toml", tmp_path / name, steps=8, detector=detector, config=quick("points")
         )
 
-    whole, step, steps = train("whole.safetensors"), loop._Module.training_step, []
+    whole, forward, steps = train("whole.safetensors"), loop._Loss.forward, []
 
     def dying(module, batch):
-        steps.append(module.global_step)
+        steps.append(torch.initial_seed())  # which is the step's number, with the seed 0
         if len(steps) == 6:
             raise RuntimeError("killed")
-        return step(module, batch)
+        return forward(module, batch)
 
-    monkeypatch.setattr(loop, "CHECKPOINT_INTERVAL", timedelta(microseconds=1))
-    monkeypatch.setattr(loop._Module, "training_step", dying)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop._Loss, "forward", dying)
     with pytest.raises(RuntimeError, match="killed"):
         train("resumed.safetensors", "pdf")
     assert not (tmp_path / "resumed.safetensors").exists()

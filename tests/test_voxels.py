@@ -10,8 +10,8 @@ from newfound.core.graph import components
 from newfound.findings import runs
 from newfound.points import ground
 from newfound.points.gather import gather_max
-from newfound.points.recipe import PointRecipe
 from newfound.points.scene import PointScene
+from newfound.points.spec import PointSpec
 from newfound.points.voxels import build_level
 
 seeds = st.integers(0, 10_000)
@@ -90,5 +90,5 @@ def test_low_noise_does_not_pull_the_terrain_down():
 
 def test_a_lone_point_deep_under_the_terrain_has_finite_inputs():
     table = np.array([[1, 1, 0, 0, -1], [40, 40, -9, -9, -1]], np.float32)
-    scene = PointScene(table, PointRecipe(voxel=0.5, tile=256, channels=[], density=1))
+    scene = PointScene(table, PointSpec(voxel=0.5, tile=256, channels=[], density=1))
     assert all(inputs.isfinite().all() for inputs in scene.inputs)

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from newfound.core.errors import NewfoundError
+from newfound.core.process import tune_process
 
 if TYPE_CHECKING:
     from newfound.api import (
@@ -39,6 +40,7 @@ __all__ = [
     "predict",
     "review",
     "train",
+    "tune_process",
 ]
 
 

@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, Any
 from newfound.core.command import one_command, warn
 from newfound.core.errors import NewfoundError
 from newfound.core.files import PathLike, json_bytes
-from newfound.core.kind import KINDS, Style
+from newfound.core.kind import KINDS
 from newfound.core.outputs import LOCK, Claim, check_not_inputs, locked
+from newfound.core.results import OutputOptions
 from newfound.core.settings import Settings, read_toml
 from newfound.core.source import Source
 from newfound.datasets.census import describe_dataset
 from newfound.datasets.dataset import Dataset
 from newfound.datasets.inputs import Files, gather
-from newfound.model.calibration import DEFAULT_FALSE_ALARMS, threshold
 from newfound.model.file import check_model_output, format_version, is_model, lineage_step, read_model
 from newfound.model.model import Model, Prediction
 from newfound.prediction.batch import predict_batch
 from newfound.prediction.summary import BatchError, Summary
+from newfound.scoring.calibration import DEFAULT_FALSE_ALARMS, threshold
 from newfound.training.launch import is_main_process
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ Config = PathLike | Mapping[str, Any] | None
 def load(model: PathLike | Model, device: str | None = None) -> Model:
     """Open a model file. `device` is "cpu", "cuda" and so on; by default a GPU is used if there is one."""
     if isinstance(model, Model):
-        return model if device is None else Model(model.card, model.network, model.memory, device)
+        return model if device is None else Model(model.card, model.network, model.bank, device)
     return Model.load(model, device)
 
 
@@ -54,15 +55,16 @@ def train(
     device: str | None = None,
 ) -> Model:
     """Train and calibrate a model, and save it if `out` is given. Arguments override `config`."""
-    from newfound.training.train import open_course
+    from newfound.training.prepared import prepare_data
+    from newfound.training.train import train_model
 
     given = {"hide": _names(hide), "hidden_as": hidden_as, "backbone": backbone, "detector": detector}
     settings = _settings(config, given | {"steps": steps, "seed": seed})
     data = Dataset.open(dataset)
     is_main = is_main_process(settings.training)
     with _workplace(out, data.paths, is_main) as work:
-        with open_course(data, settings, work) as course:
-            model = course.teach(settings, device)
+        with prepare_data(data, settings, work) as prepared:
+            model, _ = train_model(prepared, settings, device)
         return _saved(model, out if is_main else None)
 
 
@@ -87,11 +89,11 @@ def predict(
     model, replaced = load(model, device), sorted(replace)
     if replaced and not set_classification:
         raise NewfoundError("--replace names codes for --set-classification to overwrite; give that too")
-    if set_classification and model.kind.name != "points":
+    if set_classification and not model.kind.has_classification:
         raise NewfoundError("--set-classification is for point clouds; leave it out")
-    style = Style(model.classes, threshold(false_alarms), (0, 1, *replaced) if set_classification else ())
+    options = OutputOptions(model.classes, threshold(false_alarms), (0, 1, *replaced) if set_classification else ())
     sources = gather(files, model.kind.name, Path(out), crs, nodata)
-    with predict_batch(model, sources, Path(out), style, scheduler) as (summaries, _):
+    with predict_batch(model, sources, Path(out), options, scheduler) as (summaries, _):
         if any(summary.error for summary in summaries):
             raise BatchError(summaries)
     return summaries
@@ -142,7 +144,7 @@ def calibrate(
         _check_model_output(Path(out), _inputs(model, data))
     chosen = select_labels(model, data, "val" if "val" in data.splits else "train", set_aside=True)
     for source in chosen.sources:
-        model.layout(source)
+        model.extent(source)
         model.check(source)
     if chosen.is_training_data:
         warn(f"{data.name}: holds the model's own training data, so the new threshold will flag too much elsewhere")
@@ -168,8 +170,8 @@ def learn(
 
     Returns the new model, and figures of how well it learned and how far the old classes moved.
     """
-    from newfound.findings.lessons import findings_lesson, is_findings
-    from newfound.training.learn import Options, dataset_lesson, learn_lesson
+    from newfound.findings.new_labels import is_findings, labels_from_findings
+    from newfound.training.learn import Options, labels_from_dataset, learn_labels
 
     model = load(model, device)
     options = Options.parse({"learner": learner, "steps": steps, "seed": seed, "temperature": temperature}, "options")
@@ -177,12 +179,12 @@ def learn(
     opened = None if dataset is None else Dataset.open(dataset)
     with _workplace(out, _inputs(model, opened), is_main=True) as work:
         if opened:
-            lesson = dataset_lesson(model, opened, _names(add) or [])
+            labels = labels_from_dataset(model, opened, _names(add) or [])
         elif add:
             raise NewfoundError(f"{data}: holds findings, whose labels name the new classes; leave out --add")
         else:
-            lesson = findings_lesson(model, Path(str(data)), work.parent)
-        learned, figures = learn_lesson(model, lesson, options, work)
+            labels = labels_from_findings(model, Path(str(data)), work.parent)
+        learned, figures = learn_labels(model, labels, options, work)
         return _saved(learned, out), figures
 
 
@@ -232,7 +234,7 @@ def benchmark(
     """Hide each class or group in turn and score each method, or run a paper's table. Returns a row for each run."""
     from newfound.evaluation.benchmark import run_benchmark
     from newfound.evaluation.grid import grid_cells
-    from newfound.evaluation.recipes import open_recipe
+    from newfound.papers.recipes import open_recipe
 
     settings = _settings(config, {"steps": steps})
     if recipe:
@@ -249,7 +251,7 @@ def benchmark(
 @one_command()
 def demo(out: PathLike = "demo", *, steps: int | None = None, device: str | None = None) -> Path:
     """Generate a town, take it through the whole loop, and return the path of the report."""
-    from newfound.town.demo import run_demo
+    from newfound.demo.run import run_demo
 
     return run_demo(Path(out), steps, device)
 
@@ -269,7 +271,9 @@ def info(path: PathLike, *, crs: str | None = None) -> dict[str, Any]:
             "backbone": card.settings.backbone,
             "detector": card.settings.detector,
             "parameters": sum(tensor.numel() for name, tensor in tensors.items() if name.startswith("network.")),
-            "inputs": card.recipe,
+            "detector_options": card.settings.detector_options,
+            "scoring": card.scoring.model_dump(),
+            "inputs": card.spec,
             "steps": card.settings.steps,
             "hidden": card.settings.hide,
             "hidden_as": card.settings.hidden_as,

@@ -12,6 +12,8 @@ from typer import Argument, Option
 import newfound
 from newfound import printing
 from newfound.core.errors import NewfoundError, one_line
+from newfound.core.isolation import start_reader
+from newfound.core.process import keep_no_kernels, tune_process
 
 app = typer.Typer(
     help="Label point clouds and overhead images, find what was never taught, and learn it.",
@@ -42,13 +44,9 @@ Split = Annotated[str, Option(help="train, val or test.")]
 
 
 def _for_batch(path: Path, device: str | None) -> "newfound.Model":
-    from newfound.core.isolation import start_reader
-
     start_reader("newfound.rasters.reader", "pyproj")  # on another core, while this one imports PyTorch
-    from newfound.core.compute import keep_no_kernels
-
     model = newfound.load(path, device)
-    if model.kind.name == "points":
+    if not model.kind.repeats_shapes:
         keep_no_kernels()
     return model
 
@@ -177,7 +175,7 @@ def learn(
     """Teach a model new classes without the old labels."""
     options: dict[str, Any] = {"add": add, "learner": learner, "temperature": temperature, "steps": steps, "seed": seed}
     learned, figures = newfound.learn(model, data, out, **options, device=device)
-    printing.lesson(figures)
+    printing.learning(figures)
     printing.saved(learned)
 
 
@@ -225,6 +223,7 @@ def info(
 
 
 def main() -> None:
+    tune_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be text in any encoding
     try:

@@ -9,15 +9,21 @@ from newfound.prediction.summary import LIKELY_CAUSES, MOSTLY_UNKNOWN, Summary
 if TYPE_CHECKING:
     from newfound.model.model import Model
 
+_WIDEST = 10_000  # columns
+
 
 def table(own: Table) -> None:
-    rows = [own.columns, *own.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for first, *rest in rows:
-        print(
-            first.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)), sep="  "
-        )
-    print()
+    """Never wrapped or cut, since it may be going to a file. `Text` keeps a name from being read as markup."""
+    from rich.console import Console
+    from rich.table import Column
+    from rich.table import Table as RichTable
+    from rich.text import Text
+
+    columns = (Column(Text(title), justify="right" if place else "left") for place, title in enumerate(own.columns))
+    grid = RichTable(*columns, box=None, pad_edge=False, header_style=None)
+    for row in own.rows:
+        grid.add_row(*map(Text, row))
+    Console(width=_WIDEST).print(grid, "")
 
 
 def evaluation(figures: dict[str, Any]) -> None:
@@ -44,7 +50,7 @@ def summaries(results: Sequence[Summary]) -> None:
         print(f"Mostly unknown: {doubtful[0]}{more}; {cause}.\n")
 
 
-def lesson(figures: dict[str, Any]) -> None:
+def learning(figures: dict[str, Any]) -> None:
     learned = figures["learned"].items()
     table(
         Table(

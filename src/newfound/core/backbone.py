@@ -22,6 +22,16 @@ class Output:
     frozen: Tensor | None = None  # features of the scene's patches that training never changes
     other: Tensor | None = None  # the logit of "none of these", if exhaustive labels taught one
 
+    def detached(self) -> "Output":
+        """The same values, through which no gradient reaches the backbone."""
+
+        def cut(value: Any) -> Any:
+            if isinstance(value, list):
+                return list(map(cut, value))
+            return value.detach() if isinstance(value, Tensor) else value
+
+        return Output(**{name: cut(value) for name, value in vars(self).items()})
+
     def lifted(self, values: Tensor, level: int) -> Tensor:
         """Carry values from `level` to the scene's elements."""
         for lift in reversed(self.lifts[:level]):
@@ -53,7 +63,9 @@ class Backbone(nn.Module):
     classifier: nn.Linear
     map_widths: Sequence[int] = ()  # of `Output.maps`
     bands: int  # of the image that they were made from
+    # What training chooses unless the user does.
     learning_rate = 4e-3
+    default_width = 32  # of the first level
 
     def forward(self, scene: Any) -> Output:
         raise NotImplementedError

@@ -17,6 +17,7 @@ NODATA = 255
 UNLABELLED = -1  # in the input, and teaches nothing
 REMOVED = -2  # taken out of the input
 OTHER = -3  # in the input, and certainly none of the classes
+IGNORED = -4  # in the input, and neither a class nor to be guessed at: a finding that nobody has named
 
 ASPRS = {
     "ground": 2,
@@ -40,22 +41,6 @@ ASPRS = {
 }
 ASPRS_UNLABELLED = (0, 1, 7, 12, 18)
 FIRST_USER_CODE = 64
-S3DIS_CLASSES = (
-    "ceiling",
-    "floor",
-    "wall",
-    "beam",
-    "column",
-    "window",
-    "door",
-    "table",
-    "chair",
-    "sofa",
-    "bookcase",
-    "board",
-    "clutter",
-)
-
 UNKNOWN_COLOUR = "#FF1493"
 _TELLING_COLOURS = {
     "low_veg": "#B5D96B",

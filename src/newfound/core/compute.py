@@ -6,9 +6,8 @@ import platform
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import copy_context
-from functools import cache
 from itertools import islice
 from typing import TypeVar
 
@@ -18,25 +17,7 @@ from newfound.core.errors import NewfoundError, one_line
 
 A = TypeVar("A")
 B = TypeVar("B")
-_KERNEL_CACHES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
 MAX_TILE_THREADS = 8  # each holds one tile in memory
-
-
-@cache
-def _tune_memory() -> None:
-    # oneDNN keeps a kernel for each shape, and every tile of points has new ones. An image network needs about 220.
-    for name in _KERNEL_CACHES:
-        os.environ.setdefault(name, "300")
-    # Have glibc reuse large buffers. Faulting them in afresh each time would take a third of the run.
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-        for option, value in ((trim_threshold, 256 << 20), (mmap_threshold, 32 << 20), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
-
-
-def keep_no_kernels() -> None:
-    """For a process that will only predict points, and so never meets a shape twice. It must not have computed yet."""
-    os.environ.update(zip(_KERNEL_CACHES, ("0", "1"), strict=True))
 
 
 def release_memory() -> None:
@@ -47,7 +28,6 @@ def release_memory() -> None:
 
 def find_device(name: str | None) -> torch.device:
     """A GPU always gets its number, since plain "cuda" means GPU 0 in every new thread."""
-    _tune_memory()
     if name in (None, "auto"):
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -65,6 +45,14 @@ def _own_gpu() -> int:
     current = torch.cuda.current_device()
     rank = int(os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_LOCALID") or 0)
     return rank % torch.cuda.device_count() if rank else current
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed PyTorch for this block, and then give the caller its own random numbers back."""
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
+        torch.manual_seed(seed)
+        yield
 
 
 def has_bfloat16(device: torch.device) -> bool:

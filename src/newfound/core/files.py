@@ -63,10 +63,10 @@ def read_json(path: Path) -> Any:
 
 
 def digest(*values: Any) -> str:
-    """A short name for a combination of JSON-like values and settings."""
+    """A short name for a combination of JSON-like values and settings, with their defaults."""
 
     def plain(value: Any) -> Any:
-        return value.model_dump(exclude_defaults=True) if hasattr(value, "model_dump") else str(value)
+        return value.model_dump() if hasattr(value, "model_dump") else str(value)
 
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=plain).encode()).hexdigest()[:16]
 

@@ -60,7 +60,7 @@ def _content_digest(path: Path, stamp: tuple[int, ...]) -> str | None:
 
 
 def _label_options(item: LabelFile) -> tuple:
-    return astuple(replace(item, path=Path()))
+    return astuple(replace(item, path=Path(), repair=None))
 
 
 def _array_digests(source: Source) -> list[str]:

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_HALF_PRESENT = 100  # elements at which a class counts half in the IoU term; the IoU of a few is noise
+
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """The mean over labelled elements, and zero if there are none."""
@@ -28,13 +30,17 @@ def segmentation_loss(logits: Tensor, targets: Tensor, with_iou: bool = True) ->
     `targets` are (classes, N) probabilities; an element whose column is zero is left out.
     """
     logs = log_softmax(logits)
+    entropy = -(logs * targets).sum() / targets.sum().clamp_min(1)
+    return entropy + iou_loss(logs.exp(), targets) if with_iou else entropy
+
+
+def iou_loss(shares: Tensor, targets: Tensor) -> Tensor:
+    """One minus the mean soft IoU of (classes, N) probabilities."""
     weights, mass = targets.sum(0), targets.sum(1)
-    shares = logs.exp()
     shared = (shares * targets).sum(1)
     overlap = shared / ((shares * weights).sum(1) + mass - shared + 1e-6)
-    presence = mass / (mass + 100)
-    entropy = -(logs * targets).sum() / weights.sum().clamp_min(1)
-    return entropy + with_iou * ((1 - overlap) * presence).sum() / presence.sum().clamp_min(1)
+    presence = mass / (mass + _HALF_PRESENT)
+    return ((1 - overlap) * presence).sum() / presence.sum().clamp_min(1)
 
 
 def divergence(logits: Tensor, targets: Tensor) -> Tensor:

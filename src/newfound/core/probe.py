@@ -1,6 +1,6 @@
 """A small network fitted to feature samples in a second or two."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -22,9 +22,14 @@ class Standardise(nn.Module):
         self.register_buffer("gain", torch.zeros(0))
 
     def fit(self, samples: Tensor) -> Tensor:
-        spread = samples.std(0, correction=0)
-        self.mean, self.gain = samples.mean(0), 1 / (spread + self.floor * spread.mean() + 1e-6)
+        self.fit_parts([samples])
         return self(samples)
+
+    def fit_parts(self, parts: Sequence[Tensor]) -> None:
+        """For groups of columns that will stand side by side, each with its own unit."""
+        spreads = [part.std(0, correction=0) for part in parts]
+        self.mean = torch.cat([part.mean(0) for part in parts])
+        self.gain = torch.cat([1 / (spread + self.floor * spread.mean() + 1e-6) for spread in spreads])
 
     def forward(self, values: Tensor) -> Tensor:
         return torch.addcmul(-self.mean * self.gain, values, self.gain)

@@ -76,7 +76,7 @@ class Samples:
 
 
 @dataclass
-class Memory:
+class FeatureBank:
     train: Samples  # of augmented training crops
     val: Samples
     outliers: Samples  # of synthetic outliers

@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -53,7 +54,7 @@ class Scene(ABC):
     def smooth(self, values: Tensor, rounds: int = 1) -> Tensor:
         """Average (N, C) values over neighbours."""
 
-    def pool(self, values: Tensor, rounds: int) -> Tensor:
+    def pool(self, values: Tensor, rounds: int, diffusion: Mapping[str, float]) -> Tensor:
         """Average (N, 1) values within objects, so that each is flagged whole. Neighbours that touch are one."""
         return self.smooth(values, rounds)
 

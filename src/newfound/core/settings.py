@@ -73,8 +73,8 @@ class Training(Schema):
     devices: PositiveInt = 1
     nodes: PositiveInt = 1
 
-    def crops_per_device(self, default: int) -> int:
-        return -(-(self.batch or default) // (self.devices * self.nodes))
+    def crops_per_device(self) -> int:
+        return -(-(self.batch or 1) // (self.devices * self.nodes))
 
 
 class Settings(Schema):

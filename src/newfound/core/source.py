@@ -1,9 +1,9 @@
 """One input: a file, a stack of band files, or arrays."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class LabelFile:
     class_name: str | None = None  # of everything in it
     width: float | str | None = None  # of its lines and points: metres, or the field that holds them
     is_class_guessed: bool = False  # from its name
+    repair: Callable[[np.ndarray], np.ndarray] | None = field(default=None, repr=False)  # of (bands, rows, columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,8 @@ class Source:
     height: Path | None = None
     labels: tuple[LabelFile, ...] | np.ndarray = ()  # files, or a code for each element
     arrays: Mapping[str, np.ndarray] | None = None  # in place of files
-    layout: str | None = None  # the public data set whose conventions its files follow
+    reader: Callable[[Sequence[Path]], Any] | None = None  # of a cloud that is spread over its files in its own way
+    by_pixel: bool = False  # whether the georeference of its height and label files is to be ignored
     crs: str | None = None  # as the user gave it
     nodata: float | Literal["none"] | None = None  # likewise; "none" says that a black or white edge is data
     background: str | None = None  # the class of whatever its labels leave empty

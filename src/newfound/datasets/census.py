@@ -6,7 +6,8 @@ from typing import Any
 
 from newfound.core.classes import Class, Labelling
 from newfound.core.command import warn
-from newfound.core.kind import KINDS, LabelCounts
+from newfound.core.counts import LabelCounts
+from newfound.core.kind import KINDS
 from newfound.datasets.dataset import Dataset
 
 TOO_FEW = 100  # points or pixels; a class with fewer is learned by heart, if at all

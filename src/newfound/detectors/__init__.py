@@ -1,9 +1,9 @@
 """Open-set methods, one to a file. A higher score always means more unknown."""
 
-from newfound.core.table import Table
+from newfound.core.registry import Registry
 from newfound.detectors.base import Detector
 
-DETECTORS: Table[type[Detector]] = Table(
+DETECTORS: Registry[type[Detector]] = Registry(
     "detector",
     __name__,
     {

@@ -1,23 +1,25 @@
 """What a detector is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from newfound.core.backbone import Backbone, Output
-from newfound.core.samples import Memory
+from newfound.core.defaults import Defaults
+from newfound.core.samples import FeatureBank
 from newfound.core.scene import Scene
 from newfound.core.settings import CropSize, Schedule, Schema
+from newfound.scoring.fusion import Fusion
 
 
 class Tuning(Schema):
     """The options of a detector that has a training phase of its own, after the closed-set one.
 
-    All but the last override those of `Training`.
+    All but the last two override those of `Training`.
     """
 
     steps: PositiveInt | None = None
@@ -28,6 +30,8 @@ class Tuning(Schema):
     weight_decay: NonNegativeFloat | None = None
     schedule: Schedule | None = None
     unlabelled_crops: bool = False  # whether to centre crops on unlabelled elements too, as on one more class
+    # If set, the closed-set phase stops at this share of its schedule, and this phase runs the rest of it.
+    starts_at: Annotated[float, Field(gt=0, lt=1)] | None = None
 
 
 @dataclass
@@ -40,14 +44,14 @@ class Explanation:
 
 
 class Detector(nn.Module):
-    """Scores a scene from a backbone's output. Whatever it has fitted lives in buffers, which are saved."""
+    """The first stage of scoring: evidence from a backbone's output. What it fits is saved, in buffers."""
 
     kinds: ClassVar[tuple[str, ...]] = ("points", "rasters")
     Options: ClassVar[type[Schema]] = Schema
     tuning_share: ClassVar[float] = 0.0  # the length of its own phase, against the closed-set phase's
     tunes_backbone: ClassVar[bool] = True  # if not, that phase leaves the shared backbone as it is
     rescales_objects: ClassVar[bool] = False
-    evens_classes: ClassVar[bool] = False  # whether calibration may offset its score class by class
+    random_crops: ClassVar[bool] = False  # whether that phase centres its crops anywhere, and not on each class in turn
     options: Any
 
     def __init__(self, backbone: Backbone, options: Schema) -> None:
@@ -55,12 +59,28 @@ class Detector(nn.Module):
         self.options = options
         self.classes = backbone.classifier.out_features
 
+    @classmethod
+    def resolve_options(cls, given: Mapping[str, Any], defaults: Defaults, where: str) -> dict[str, Any]:
+        """Every option with its value, as a model stores them."""
+        return cls.Options.parse(given, where).model_dump()
+
     def logits(self, output: Output) -> Tensor:
         """The logits of the known classes, for a method that classifies in its own way."""
         return output.logits
 
     def score(self, scene: Any, output: Output) -> Tensor:
         raise NotImplementedError
+
+    def evidence(self, scene: Scene, output: Output) -> Tensor:
+        """(elements, kinds). A published method has one kind: its score."""
+        return self.score(scene, output)[:, None]
+
+    def fit_fusion(self, fusion: Fusion, bank: FeatureBank) -> None:
+        """Only for a detector with several kinds of evidence."""
+
+    def widen(self, name: str, old: Tensor, new: Tensor) -> None:
+        """Copy the named weights of a detector with fewer classes into this one's."""
+        new[tuple(map(slice, old.shape))] = old
 
     def batch(self, draw: Callable[[int], Any], count: int) -> Scene:
         """A batch for its own phase. `draw` gives a scene of any number of crops."""
@@ -70,11 +90,11 @@ class Detector(nn.Module):
         """The whole loss of its own phase."""
         raise NotImplementedError
 
-    def upkeep(self, scene: Any, output: Output) -> Tensor:
+    def open_set_loss(self, scene: Any, output: Output) -> Tensor:
         """The part of that loss that goes on while new classes are learned."""
         return self.loss(scene, output)
 
-    def fit(self, memory: Memory) -> None:
+    def fit(self, bank: FeatureBank) -> None:
         """Fit whatever is not trained by gradient."""
 
     def explain(self, batches: Sequence[tuple[Scene, Output]], names: Sequence[str]) -> Explanation:

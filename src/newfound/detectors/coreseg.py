@@ -85,6 +85,14 @@ class Coreseg(Detector):
         self._constant = {}
         return super().train(mode)
 
+    def widen(self, name: str, old: Tensor, new: Tensor) -> None:
+        """The decoder's last block reads the labels between other maps, so the maps after them move up."""
+        if name == "decoder.last.1.0.weight":
+            after = 2 * self.options.width
+            new[:, : old.shape[1] - after], new[:, -after:] = old[:, :-after], old[:, -after:]
+        else:
+            super().widen(name, old, new)
+
     def _maps(self, scene: RasterScene, output: Output) -> list[Tensor]:
         rows, columns = scene.image.shape[2:]
         adapted = (adapter(item) for adapter, item in zip(self.adapters, output.maps, strict=True))

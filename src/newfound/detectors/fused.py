@@ -1,146 +1,83 @@
-"""The default detector: several kinds of evidence, of which any one can raise the score.
+"""The default detector: several kinds of evidence from `scoring/evidence`, each with a weight for fusion.
 
-Each kind fails somewhere. Logits miss what resembles a known class, distances between features miss what is
-plain and smooth, and synthetic outliers find only what resembles them. Each is therefore measured in standard
-deviations over known validation elements and passed through a softplus, so that a reassuring one cannot cancel
-an alarming one, and their weighted sum is averaged within objects.
+Logits miss what resembles a known class, distances between features miss what is plain and smooth, and generated
+outliers find only what resembles them.
 
 Evidence is `conditional` when it asks, as CoReSeg does, whether an element looks like the class that the network
 gives it. An unknown often looks like some known class, but seldom like the same one from every side.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from newfound.core.backbone import Backbone, Output
-from newfound.core.bank import Prototypes
-from newfound.core.compute import mixed_precision
-from newfound.core.errors import NewfoundError
-from newfound.core.probe import Standardise, fit_probe, new_probe, pick
-from newfound.core.samples import Memory, Samples, patch_columns
+from newfound.core.defaults import Defaults
+from newfound.core.errors import NewfoundError, not_one_of
+from newfound.core.samples import FeatureBank, Samples, patch_columns
 from newfound.core.scene import Scene
 from newfound.core.settings import Schema
 from newfound.detectors.base import Detector
+from newfound.scoring.evidence import EVIDENCE
+from newfound.scoring.evidence.base import Columns, Setup
+from newfound.scoring.fusion import Fusion
 
-# On points, the logits' size measured worse than nothing, and features or conditions raised the false alarms.
-_FOR_POINTS = {"descriptors": 2, "outliers": 1, "other": 6, "smoothing": 20}
-_FOR_RASTERS = {
-    "details": 1.5,
-    "frozen": 2,
-    "features": 2,
-    "outliers": 3,
-    "energy": 1.5,
-    "other": 25,
-    "smoothing": 40,
-    "conditional": True,
-}
+_TRAINING_SAMPLES = 50  # of each class, added to the validation samples, from which some classes may be missing
 
 
 class Fused(Detector):
-    class Options(Schema):
-        """A weight of 0 leaves that evidence out."""
+    class Options(Schema, extra="allow"):
+        """Further keys are the names of evidence, with their weights. A weight of 0 leaves one out."""
 
-        descriptors: NonNegativeFloat | None = None
-        details: NonNegativeFloat | None = None
-        frozen: NonNegativeFloat | None = None
-        features: NonNegativeFloat | None = None
-        outliers: NonNegativeFloat | None = None
-        energy: NonNegativeFloat | None = None
-        other: NonNegativeFloat | None = None
-        smoothing: NonNegativeInt | None = None  # rounds of averaging
-        conditional: bool | None = None
+        __pydantic_extra__: dict[str, NonNegativeFloat]
+        conditional: bool
 
-    evens_classes = True
-    weights: Tensor
+    @classmethod
+    def resolve_options(cls, given: Mapping[str, Any], defaults: Defaults, where: str) -> dict[str, Any]:
+        for name in given.keys() - {"conditional", *EVIDENCE.entries}:
+            raise NewfoundError(f"{where}: {not_one_of('key', name, ['conditional', 'smoothing', *EVIDENCE.entries])}")
+        chosen = {"conditional": defaults.conditional, **defaults.evidence, **given}
+        return super().resolve_options(chosen, defaults, where)
 
     def __init__(self, backbone: Backbone, options: "Fused.Options") -> None:
         super().__init__(backbone, options)
-        defaults = _FOR_RASTERS if backbone.map_widths else _FOR_POINTS
-        self.wanted = {
-            name: weight for name, weight in (defaults | options.model_dump(exclude_none=True)).items() if weight
-        }
-        self.rounds = int(self.wanted.pop("smoothing", 0))
-        self.conditional = bool(self.wanted.pop("conditional", False))
-        self.width = backbone.widths[0]
-        names = ["descriptors", "frozen", *(name for name in ("details", "features") if name in self.wanted)]
-        self.banks: Any = nn.ModuleDict({name: Prototypes() for name in names})
-        self.probe = new_probe(1, 1)
-        self.scale = Standardise(floor=0)
-        self.register_buffer("weights", torch.zeros(0))
+        self.weights = {name: weight for name, weight in (options.model_extra or {}).items() if weight}
+        setup = Setup(self.classes, backbone.widths[0], set(self.weights))
+        # Fusion knows the evidence by its place: patches first, and otherwise as the options list them.
+        names = sorted(self.weights, key=lambda name: not EVIDENCE[name].per_patch)
+        self.kinds_of_evidence: Any = nn.ModuleDict({name: EVIDENCE[name](setup) for name in names})
 
-    def fit(self, memory: Memory) -> None:
-        train, labels = memory.train, memory.train["labels"]
-        for name, values in self._banked(train.columns).items():
-            self.banks[name].fit(values, labels, self.classes)
-        known, synthetic = (self._probed(self._standardised(part.columns)) for part in (train, memory.outliers))
-        self.probe = new_probe(known.shape[1], self.classes + 1)
+    def fit(self, bank: FeatureBank) -> None:
+        for evidence in self.kinds_of_evidence.values():
+            if evidence.reads in bank.train.columns:
+                evidence.fit(bank)
 
-        def batch() -> tuple[Tensor, Tensor]:
-            """Outliers are drawn part of the way to known samples, which puts the boundary close round those."""
-            rows = pick(len(known))
-            between = known[pick(len(known))].lerp(
-                synthetic[pick(len(synthetic))], 0.3 + 0.4 * torch.rand(len(rows), 1)
-            )
-            return torch.cat([known[rows], between]), torch.cat([labels[rows], torch.full_like(rows, self.classes)])
-
-        fit_probe(self.probe, batch)
-        reference = Samples.join([memory.val, train.at_most(50)])  # some classes may be missing from validation
-        evidence = self._of_patches(reference.columns)
-        evidence |= self._of_elements(reference["logits"], reference.columns.get("other"))
-        if not evidence:
+    def fit_fusion(self, fusion: Fusion, bank: FeatureBank) -> None:
+        known = Samples.join([bank.val, bank.train.at_most(_TRAINING_SAMPLES)]).columns
+        found = self._measure(known, per_patch=True) | self._measure(known, per_patch=False)
+        if not found:
             raise NewfoundError("the options of fused leave it no evidence; give descriptors a weight")
-        self.weights = torch.tensor([float(self.wanted[name]) for name in evidence])
-        self.scale.fit(torch.stack(list(evidence.values()), 1))
+        fusion.fit(torch.stack(list(found.values()), 1), [self.weights[name] for name in found])
 
-    def _banked(self, columns: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Of the features, only the finest level's count."""
+    def evidence(self, scene: Scene, output: Output) -> Tensor:
+        patches = patch_columns(scene, output) | {"logits": scene.condense(output.logits)}
+        if any(evidence.reads == "features" for evidence in self.kinds_of_evidence.values()):
+            patches["features"] = scene.condense(output.levels[0])
+        elements = {"logits": output.logits, "features": output.levels[0]}
+        if output.other is not None:
+            elements["other"] = output.other
+        of_patches = list(self._measure(patches, per_patch=True).values())
+        spread = [scene.spread(torch.stack(of_patches, 1))] if of_patches else []
+        return torch.cat([*spread, *(own[:, None] for own in self._measure(elements, per_patch=False).values())], 1)
+
+    def _measure(self, columns: Columns, per_patch: bool) -> dict[str, Tensor]:
+        if self.options.conditional and per_patch:
+            columns = {**columns, "shares": columns["logits"].T.contiguous().softmax(0).T}
         return {
-            name: columns[name][:, : self.width if name == "features" else None].float()
-            for name in self.banks
-            if name in columns
+            name: evidence(columns)
+            for name, evidence in self.kinds_of_evidence.items()
+            if evidence.per_patch == per_patch and evidence.reads in columns
         }
-
-    def _standardised(self, columns: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {name: self.banks[name].standardise(values) for name, values in self._banked(columns).items()}
-
-    @staticmethod
-    def _probed(vectors: dict[str, Tensor]) -> Tensor:
-        """A probe that cannot see a patch's surroundings cannot be reassured by them."""
-        if "details" in vectors:
-            return vectors["details"]
-        return torch.cat([vectors[name] for name in ("descriptors", "frozen") if name in vectors], 1)
-
-    def _of_patches(self, columns: dict[str, Tensor]) -> dict[str, Tensor]:
-        vectors = self._standardised(columns)
-        shares = columns["logits"].T.contiguous().softmax(0).T if self.conditional else None
-        evidence = {name: self.banks[name](values, shares) for name, values in vectors.items() if name in self.wanted}
-        if "outliers" in self.wanted:
-            probed = self._probed(vectors)
-            with mixed_precision(probed.device):
-                logits = self.probe(probed).T.contiguous().float()
-            known = logits[:-1].logsumexp(0) if shares is None else (logits[:-1] * shares.T).sum(0)
-            evidence["outliers"] = logits[-1] - known
-        return evidence
-
-    def _of_elements(self, logits: Tensor, other: Tensor | None) -> dict[str, Tensor]:
-        evidence = {}
-        if "energy" in self.wanted:
-            evidence["energy"] = -logits.T.contiguous().logsumexp(0)
-        if "other" in self.wanted and other is not None:
-            evidence["other"] = other[:, 0] - logits.T.contiguous().logsumexp(0)
-        return evidence
-
-    def score(self, scene: Scene, output: Output) -> Tensor:
-        columns = patch_columns(scene, output) | {"logits": scene.condense(output.logits)}
-        if "features" in self.wanted:
-            columns["features"] = scene.condense(output.levels[0])
-        patches = list(self._of_patches(columns).values())
-        evidence = [scene.spread(torch.stack(patches, 1))] if patches else []
-        evidence += [values[:, None] for values in self._of_elements(output.logits, output.other).values()]
-        before = min(2, self.rounds)
-        deviations = self.scale(scene.smooth(torch.cat(evidence, 1), before))
-        total = nn.functional.softplus(2 * deviations - 1) @ self.weights[:, None]
-        return scene.pool(total, self.rounds - before)[:, 0]

@@ -5,8 +5,8 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from newfound.core.backbone import Backbone, Output
-from newfound.core.bank import nearest
-from newfound.core.samples import Memory, features
+from newfound.core.prototypes import nearest
+from newfound.core.samples import FeatureBank, features
 from newfound.core.scene import Scene
 from newfound.core.settings import Schema
 from newfound.detectors.base import Detector
@@ -18,7 +18,6 @@ class NearestFeatures(Detector):
     class Options(Schema):
         neighbours: PositiveInt = 1
         per_class: PositiveInt = 500
-        smoothing: int = 4
 
     bank: Tensor
 
@@ -26,10 +25,10 @@ class NearestFeatures(Detector):
         super().__init__(backbone, options)
         self.register_buffer("bank", torch.zeros(1, sum(backbone.widths[:_LEVELS])))
 
-    def fit(self, memory: Memory) -> None:
-        chosen = memory.train.at_most(self.options.per_class)["features"][:, : self.bank.shape[1]]
+    def fit(self, bank: FeatureBank) -> None:
+        chosen = bank.train.at_most(self.options.per_class)["features"][:, : self.bank.shape[1]]
         self.bank = torch.nn.functional.normalize(chosen)
 
     def score(self, scene: Scene, output: Output) -> Tensor:
         queries = torch.nn.functional.normalize(features(output, _LEVELS).float())
-        return scene.smooth(nearest(queries, self.bank, self.options.neighbours)[:, None], self.options.smoothing)[:, 0]
+        return nearest(queries, self.bank, self.options.neighbours)

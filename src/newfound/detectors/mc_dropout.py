@@ -24,7 +24,7 @@ class McDropout(Detector):
 
     def __init__(self, backbone: Backbone, options: Tuning) -> None:
         super().__init__(backbone, options)
-        self.borrowed = (backbone.classifier,)  # in a tuple, so that it is not saved twice
+        self.classifier = (backbone.classifier,)  # in a tuple, so that it is not saved twice
 
     def passes(self, output: Output) -> Tensor:
         """(passes, N, classes) probabilities. The draws are seeded, so that predictions repeat."""
@@ -34,11 +34,11 @@ class McDropout(Detector):
             torch.rand(hidden.shape, generator=generator, device=hidden.device) >= rate
             for _ in range(self.options.passes)
         )
-        return torch.stack([self.borrowed[0](hidden * mask / (1 - rate)).softmax(1) for mask in kept])
+        return torch.stack([self.classifier[0](hidden * mask / (1 - rate)).softmax(1) for mask in kept])
 
     def logits(self, output: Output) -> Tensor:
         if self.training:
-            return self.borrowed[0](nn.functional.dropout(output.hidden.float(), self.options.rate))
+            return self.classifier[0](nn.functional.dropout(output.hidden.float(), self.options.rate))
         return self.passes(output).mean(0).clamp_min(1e-30).log()
 
     def loss(self, scene: Scene, output: Output) -> Tensor:

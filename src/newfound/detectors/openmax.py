@@ -10,7 +10,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from newfound.core.backbone import Backbone, Output
-from newfound.core.samples import Memory
+from newfound.core.samples import FeatureBank
 from newfound.core.scene import Scene
 from newfound.core.settings import Schema
 from newfound.detectors.base import Detector
@@ -33,10 +33,10 @@ class OpenMax(Detector):
         self.register_buffer("means", torch.zeros(self.classes, self.classes))
         self.register_buffer("weibull", torch.ones(3, self.classes))
 
-    def fit(self, memory: Memory) -> None:
+    def fit(self, bank: FeatureBank) -> None:
         from scipy.stats import weibull_min
 
-        for label, samples in enumerate(memory.train.correct(self.classes)):
+        for label, samples in enumerate(bank.train.correct(self.classes)):
             if len(samples):
                 self.means[label] = samples["logits"].mean(0)
                 tail = (

@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from newfound.core.backbone import Backbone, Output
-from newfound.core.samples import FEATURE_LEVELS, Memory, features
+from newfound.core.samples import FEATURE_LEVELS, FeatureBank, features
 from newfound.core.scene import Scene
 from newfound.core.settings import Schema
 from newfound.detectors.base import Detector
@@ -37,9 +37,9 @@ class OpenPcs(Detector):
 
         return PCA(components, svd_solver="full")
 
-    def fit(self, memory: Memory) -> None:
+    def fit(self, bank: FeatureBank) -> None:
         count = self.axes.shape[1]
-        for label, samples in enumerate(memory.train.correct(self.classes)):
+        for label, samples in enumerate(bank.train.correct(self.classes)):
             if len(samples) > count:
                 fitted = self.analysis(count).fit(
                     torch.cat([samples["logits"], samples["features"]], 1).double().numpy()

@@ -57,6 +57,7 @@ class Pdf(Detector):
         gbd: bool = True
 
     tuning_share = 0.64  # 39 rounds after 61
+    random_crops = True  # its pseudo-labels must have the chance to meet unlabelled objects
 
     def __init__(self, backbone: Backbone, options: "Pdf.Options") -> None:
         super().__init__(backbone, options)
@@ -67,9 +68,9 @@ class Pdf(Detector):
         return unknown - output.logits.logsumexp(1) if self.options.joint else unknown
 
     def loss(self, scene: Scene, output: Output) -> Tensor:
-        return cross_entropy(output.logits, scene.labels) + self.upkeep(scene, output)
+        return cross_entropy(output.logits, scene.labels) + self.open_set_loss(scene, output)
 
-    def upkeep(self, scene: Scene, output: Output) -> Tensor:
+    def open_set_loss(self, scene: Scene, output: Output) -> Tensor:
         options, unknown = self.options, self.decoder(output)
         labels = scene.labels
         if options.pseudo_labels:

@@ -32,13 +32,13 @@ class Real(Detector):
         super().__init__(backbone, options)
         self.redundant = nn.Linear(backbone.classifier.in_features, options.outputs)
 
-    def widened(self, output: Output) -> Tensor:
+    def with_unknown(self, output: Output) -> Tensor:
         return torch.cat([output.logits, self.redundant(output.hidden.float()).amax(1, keepdim=True)], 1)
 
     def loss(self, scene: Scene, output: Output) -> Tensor:
-        logits, labels = self.widened(output), scene.labels
+        logits, labels = self.with_unknown(output), scene.labels
         synthesis = cross_entropy(logits, labels.where(labels != OTHER, self.classes))
         return synthesis + self.options.weight * runner_up_loss(logits, labels)
 
     def score(self, scene: Scene, output: Output) -> Tensor:
-        return self.widened(output)[:, -1] - output.logits.logsumexp(1)
+        return self.with_unknown(output)[:, -1] - output.logits.logsumexp(1)

@@ -10,17 +10,21 @@ from typing import Any
 from newfound.core.console import say
 from newfound.core.files import digest, read_json, write_json
 from newfound.core.identity import fingerprint
+from newfound.core.kind import KINDS
 from newfound.core.outputs import OUR_FOLDER, Claim, locked
 from newfound.datasets.dataset import Dataset
-from newfound.evaluation.comparison import Run, comparison_files, comparison_names
+from newfound.evaluation.comparison import Run, comparison_files, comparison_names, hidden_ranking
 from newfound.evaluation.evaluate import evaluate
 from newfound.evaluation.grid import Cell
 from newfound.learners import LEARNERS
-from newfound.model.calibration import DEFAULT_FALSE_ALARMS
 from newfound.model.model import Model
+from newfound.model.resolve import resolve
+from newfound.scoring.calibration import DEFAULT_FALSE_ALARMS
+from newfound.scoring.stages import RAW
 from newfound.training.launch import is_main_process
-from newfound.training.learn import Options, dataset_lesson, learn_lesson
-from newfound.training.train import Course, open_course
+from newfound.training.learn import Options, labels_from_dataset, learn_labels
+from newfound.training.prepared import PreparedData, prepare_data
+from newfound.training.train import train_model
 
 
 class _Bench:
@@ -31,15 +35,20 @@ class _Bench:
         self.data = digest(
             dataset.classes, {name: [fingerprint(s) for s in own] for name, own in dataset.splits.items()}
         )
-        self._course: tuple[str, Course] | None = None
+        self._prepared: tuple[str, PreparedData] | None = None
 
     def key(self, cell: Cell) -> str:
-        return digest(
-            self.data,
-            cell.protocol,
-            cell.settings,
-            *([cell.learner, cell.learning] if cell.learner in LEARNERS.entries else []),
-        )
+        """Of resolved values, so that a changed default is another model."""
+        kind = KINDS[self.dataset.kind]
+        learning = [cell.learner, cell.learning] if cell.learner in LEARNERS.entries else []
+        return digest(self.data, cell.protocol, *resolve(cell.settings, kind), kind.defaults, learning)
+
+    def other_way(self, cell: Cell) -> tuple[bool, Cell]:
+        """Whether the cell's score is raw, and the same cell with its last two stages switched."""
+        is_raw = resolve(cell.settings, KINDS[self.dataset.kind])[1].is_raw
+        own = {name: value for name, value in cell.settings.detector_options.items() if name not in RAW}
+        settings = cell.settings.model_copy(update={"detector_options": own if is_raw else own | RAW})
+        return is_raw, replace(cell, settings=settings)
 
     def model(self, cell: Cell) -> tuple[Model, float]:
         """The cell's model, and the seconds that it took to train or to learn."""
@@ -49,11 +58,12 @@ class _Bench:
         if cell.learner in LEARNERS.entries:
             teacher, start = self.model(replace(cell, learner=None, label=cell.settings.detector))[0], time.monotonic()
             options = Options.parse({"learner": cell.learner, "seed": cell.settings.seed} | cell.learning, "options")
-            model = learn_lesson(teacher, dataset_lesson(teacher, self.dataset, cell.classes), options, self.state)[0]
+            model = learn_labels(
+                teacher, labels_from_dataset(teacher, self.dataset, cell.classes), options, self.state
+            )[0]
             seconds = time.monotonic() - start
         else:
-            course = self.course(cell)
-            model, seconds = course.teach(cell.settings, self.device), course.seconds
+            model, seconds = self.trained(cell)
         if is_main_process(cell.settings.training):
             words = f"{cell.scenario}-{cell.protocol}-{cell.label}-{cell.settings.seed}"
             name = "".join(letter if letter.isalnum() or letter == "-" else "_" for letter in words)[:100]
@@ -61,14 +71,17 @@ class _Bench:
             model.save(self.out / "models" / f"{name}-{key[:8]}.safetensors")
         return model, seconds
 
-    def course(self, cell: Cell) -> Course:
+    def trained(self, cell: Cell) -> tuple[Model, float]:
+        return train_model(self.prepared(cell), cell.settings, self.device)
+
+    def prepared(self, cell: Cell) -> PreparedData:
         """The prepared data, which is kept for as long as the following cells can use it."""
         key = digest(cell.protocol, cell.settings.hide, cell.settings.inputs)
-        if self._course is None or self._course[0] != key:
+        if self._prepared is None or self._prepared[0] != key:
             self.stack.close()
             dataset = replace(self.dataset, exhaustive=cell.protocol == "exhaustive")
-            self._course = key, self.stack.enter_context(open_course(dataset, cell.settings, self.state))
-        return self._course[1]
+            self._prepared = key, self.stack.enter_context(prepare_data(dataset, cell.settings, self.state))
+        return self._prepared[1]
 
 
 def run_benchmark(
@@ -96,16 +109,10 @@ def _run_cells(dataset: Dataset, out: Path, cells: Sequence[Cell], split: str, d
             record = bench.state / f"{bench.key(cell)}.{digest(split, cell.classes)}.json"
             if not record.exists():
                 say(f"\n{cell.scenario} hidden as {cell.protocol}: {cell.label}, seed {cell.settings.seed}")
-                (model, seconds), start = bench.model(cell), time.monotonic()
+                model, seconds = bench.model(cell)
                 if not is_main_process(cell.settings.training):
                     continue
-                evaluation = evaluate(model, dataset, split, DEFAULT_FALSE_ALARMS, pictures=3, fragments=True)
-                row = {
-                    "model": model.path and model.path.name,
-                    "train_seconds": seconds,
-                    "evaluate_seconds": time.monotonic() - start,
-                }
-                write_json(record, Run.of(row, evaluation, cell.classes).stored())
+                write_json(record, _measure(bench, cell, model, split, seconds).stored())
             run = Run.restored(read_json(record))
             run.row |= {
                 "hidden": cell.scenario,
@@ -117,7 +124,21 @@ def _run_cells(dataset: Dataset, out: Path, cells: Sequence[Cell], split: str, d
                 "learner": cell.learner,
                 "seed": cell.settings.seed,
                 "published": cell.published,
-                "kind": dataset.kind,
+                "per_scene": cell.per_scene,
             }
             runs.append(run)
     return runs
+
+
+def _measure(bench: _Bench, cell: Cell, model: Model, split: str, train_seconds: float) -> Run:
+    start = time.monotonic()
+    evaluation = evaluate(model, bench.dataset, split, DEFAULT_FALSE_ALARMS, pictures=3, fragments=True)
+    row: dict[str, Any] = {"model": model.path and model.path.name, "raw_ranking": None, "smoothed_ranking": None}
+    row |= {"train_seconds": train_seconds, "evaluate_seconds": time.monotonic() - start}
+    if not cell.learner and cell.classes:
+        # The phases of its training are on disk, so the other model costs only its calibration.
+        is_raw, other = bench.other_way(cell)
+        rankings = (evaluation, evaluate(bench.trained(other)[0], bench.dataset, split, DEFAULT_FALSE_ALARMS))
+        own, others = (hidden_ranking(found, cell.classes).figures() for found in rankings)
+        row |= {"raw_ranking": own if is_raw else others, "smoothed_ranking": others if is_raw else own}
+    return Run.of(row, evaluation, cell.classes)

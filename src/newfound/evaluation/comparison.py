@@ -19,6 +19,9 @@ QUANTILES = (0.7, 0.75, 0.8, 0.85, *(np.arange(90, 100) / 100).tolist())  # CoRe
 _COLUMNS: dict[str, tuple[Callable[[dict[str, Any]], float | None], str]] = {
     "AUROC": (lambda row: (row["hidden_ranking"] or {}).get("auroc"), ".3f"),
     "Avg. precision": (lambda row: (row["hidden_ranking"] or {}).get("average_precision"), ".3f"),
+    "Raw AUROC": (lambda row: (row["raw_ranking"] or {}).get("auroc"), ".3f"),
+    "Raw avg. precision": (lambda row: (row["raw_ranking"] or {}).get("average_precision"), ".3f"),
+    "Smoothed AUROC": (lambda row: (row["smoothed_ranking"] or {}).get("auroc"), ".3f"),
     "FPR at 95%": (lambda row: (row["hidden_ranking"] or {}).get("fpr_at_95"), ".3f"),
     "mIoU": (lambda row: row["figures"]["miou"], ".3f"),
     "False alarms": (lambda row: row["figures"]["false_alarms"], ".1%"),
@@ -42,12 +45,8 @@ class Run:
 
     @classmethod
     def of(cls, row: dict[str, Any], evaluation: Evaluation, hidden: Sequence[str]) -> "Run":
-        """The scenario's classes are ranked against the trained ones; other unknown classes are left out."""
-        tally, places = (
-            evaluation.tally,
-            [place for place, item in enumerate(evaluation.classes) if item.name in hidden],
-        )
-        ranking = tally.ranking(places)
+        tally, places = evaluation.tally, _places(evaluation, hidden)
+        ranking = hidden_ranking(evaluation, hidden)
         figures = ranking.figures()
         # As in PDF's Table 2: the new classes' elements count against the old, and a class never learned scores 0.
         ious = iou(tally.counts.sum(axis=2)[sorted({*range(tally.known), *places})])
@@ -69,6 +68,15 @@ class Run:
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "Run":
         return cls(stored["row"], {name: base64.b64decode(text) for name, text in stored["pictures"].items()})
+
+
+def _places(evaluation: Evaluation, names: Sequence[str]) -> list[int]:
+    return [place for place, item in enumerate(evaluation.classes) if item.name in names]
+
+
+def hidden_ranking(evaluation: Evaluation, hidden: Sequence[str]) -> Ranking:
+    """The scenario's classes against the trained ones; other unknown classes are left out."""
+    return evaluation.tally.ranking(_places(evaluation, hidden))
 
 
 def _sweep(ranking: Ranking) -> list[dict[str, float]]:
@@ -123,9 +131,11 @@ def _columns(row: dict[str, Any], published: bool) -> list[str]:
     """A paper's own conventions apply beside its figures."""
     if row["learner"]:
         return ["All mIoU", "New mIoU", "Old mIoU", "False alarms", "Train (s)"]
-    if published and row["kind"] == "points":
-        return ["AUPR by scene", "AUROC by scene", "mIoU with unknowns", "AUROC", "Train (s)"]
-    return list(_COLUMNS)[:9]
+    if row["per_scene"]:
+        return ["AUPR by scene", "AUROC by scene", "mIoU with unknowns", "Raw AUROC", "Smoothed AUROC", "Train (s)"]
+    others = ["Raw AUROC", "Smoothed AUROC"] if published else ["Raw AUROC", "Raw avg. precision"]
+    threshold = ["False alarms", "Worst class", "Fragmentation"]
+    return ["AUROC", "Avg. precision", *others, "FPR at 95%", "mIoU", *threshold, "Train (s)", "Evaluate (s)"]
 
 
 def _cell(values: Sequence[float], column: str) -> str:

@@ -13,10 +13,11 @@ import torch
 
 from newfound.core.backbone import Output
 from newfound.core.classes import OTHER, Class, Labelling
+from newfound.core.compute import seeded
 from newfound.core.console import progress
 from newfound.core.errors import NewfoundError
 from newfound.core.graph import components
-from newfound.core.kind import Block, Placement, Verdict
+from newfound.core.results import Placement, ResultChunk, SceneResult
 from newfound.core.scene import Scene
 from newfound.core.source import Source
 from newfound.datasets.dataset import Dataset
@@ -24,9 +25,9 @@ from newfound.detectors.base import Detector, Explanation
 from newfound.evaluation.metrics import Tally, mean
 from newfound.evaluation.pictures import TopView, class_colours, png, score_colours
 from newfound.evaluation.provenance import select_labels
-from newfound.model.calibration import threshold
-from newfound.model.context import lenders, loan_path
 from newfound.model.model import Model
+from newfound.prediction.neighbours import halo_path, neighbours_of
+from newfound.scoring.calibration import threshold
 from newfound.training.sampling import balanced
 
 PICTURE_SIZE = 440
@@ -44,7 +45,7 @@ class Evaluation:
     explanation: Explanation = field(default_factory=Explanation)
 
 
-class _Glance:
+class _Preview:
     """A bounded sample of one input for pictures, and how fragmented its flagged elements are."""
 
     def __init__(self, count: int, limit: float, pictures: bool, fragments: bool) -> None:
@@ -55,22 +56,22 @@ class _Glance:
         self.flagged = self.in_specks = 0
         self._rng, self._lock = np.random.default_rng(0), threading.Lock()
 
-    def __call__(self, scene: Scene, output: Output, verdict: Verdict, placement: Placement) -> None:
+    def __call__(self, scene: Scene, output: Output, result: SceneResult, placement: Placement) -> None:
         with self._lock:
             if self.share:
                 chosen = placement.own & (self._rng.random(len(scene)) < 16 * self.share)
                 self.looks.append((placement.xyz()[chosen], placement.appearance()[chosen]))
             if self.fragments:
-                flagged, neighbours = verdict.score > self.limit, scene.neighbours()
+                flagged, neighbours = result.score > self.limit, scene.neighbours()
                 pieces = components(neighbours, flagged[neighbours] & flagged[:, None])
                 self.flagged += int((flagged & placement.own).sum())
                 self.in_specks += int((flagged & placement.own & (np.bincount(pieces)[pieces] < _SPECK)).sum())
 
-    def add(self, block: Block) -> None:
-        if self.share and block.targets is not None:
-            index = np.flatnonzero(block.answered.ravel() & (self._rng.random(block.score.size) < self.share))
+    def add(self, chunk: ResultChunk) -> None:
+        if self.share and chunk.targets is not None:
+            index = np.flatnonzero(chunk.answered.ravel() & (self._rng.random(chunk.score.size) < self.share))
             self.results.append(
-                (block.xyz(index), *(part.flat[index] for part in (block.targets, block.closest, block.score)))
+                (chunk.xyz(index), *(part.flat[index] for part in (chunk.targets, chunk.closest, chunk.score)))
             )
 
     def pictures(self, classes: Sequence[Class], known: int, aspect: float) -> dict[str, bytes]:
@@ -94,28 +95,28 @@ def evaluate(
     selection = select_labels(model, dataset, split, set_aside=dataset.is_folder and split != "train")
     sources, classes = selection.sources, selection.classes
     known, limit = len(model.classes), threshold(false_alarms)
-    layouts = [model.layout(source) for source in sources]
+    extents = [model.extent(source) for source in sources]
     for source in sources:
         model.check(source)
     pictured = set(np.linspace(0, len(sources) - 1, pictures).round().astype(int).tolist())
-    total, files, views, glances = Tally(len(classes), known, limit), {}, {}, []
+    total, files, views, speck_counts = Tally(len(classes), known, limit), {}, {}, []
     with tempfile.TemporaryDirectory() as folder, progress("Evaluating", len(sources)) as advance:
-        for place, near in enumerate(lenders(model.kind, sources, layouts)):
-            source, layout, context = sources[place], layouts[place], []
+        for place, near in enumerate(neighbours_of(model.kind, sources, extents)):
+            source, extent, halos = sources[place], extents[place], []
             for other in near:
-                context.append(loan_path(model.kind, other, Path(folder)))
-                if not context[-1].exists():
-                    model.kind.lend(other, context[-1])
+                halos.append(halo_path(model.kind, other, Path(folder)))
+                if not halos[-1].exists():
+                    model.kind.write_halo(other, halos[-1])
             tally = Tally(len(classes), known, limit)
-            glance = _Glance(int(np.prod(layout.shape)), limit, place in pictured, fragments)
+            preview = _Preview(int(np.prod(extent.shape)), limit, place in pictured, fragments)
             labelling = selection.labellings[place]
-            for block in model.blocks(source, glance, labelling=labelling, context=context, advance=advance):
-                tally.add(block)
-                glance.add(block)
+            for chunk in model.chunks(source, preview, labelling=labelling, halos=halos, advance=advance):
+                tally.add(chunk)
+                preview.add(chunk)
             total.merge(tally)
             files[source.name] = _figures(tally)
-            glances.append((glance.in_specks, glance.flagged))
-            if drawn := glance.pictures(classes, known, layout.step[1] / layout.step[0]):
+            speck_counts.append((preview.in_specks, preview.flagged))
+            if drawn := preview.pictures(classes, known, extent.step[1] / extent.step[0]):
                 views[source.name] = drawn
     if not total.counts.any():
         raise NewfoundError(
@@ -155,7 +156,7 @@ def evaluate(
         "files": files,
     }
     if fragments:
-        figures["fragmentation"] = sum(pair[0] for pair in glances) / max(sum(pair[1] for pair in glances), 1)
+        figures["fragmentation"] = sum(pair[0] for pair in speck_counts) / max(sum(pair[1] for pair in speck_counts), 1)
     explanation = _explain(model, sources, Labelling.of(dataset.named_as(model.classes).classes, model.classes, OTHER))
     return Evaluation(figures | {"diagnostics": explanation.figures}, classes, total, views, explanation)
 
@@ -175,8 +176,7 @@ def _explain(model: Model, sources: Sequence[Source], labelling: Labelling) -> E
     if type(detector).explain is Detector.explain:
         return Explanation()
     rng = np.random.default_rng(0)
-    with closing(model.kind.crops(sources, labelling, None)) as crops, torch.inference_mode():
-        torch.manual_seed(0)
+    with closing(model.kind.crops(sources, labelling, None)) as crops, torch.inference_mode(), seeded(0):
         draw = balanced(crops, 4, augment=False)
         batches = [model.run(draw(rng))[:2] for _ in range(_EXPLAINED_BATCHES)]
         return detector.explain(batches, [item.name for item in model.classes])

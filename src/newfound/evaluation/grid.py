@@ -7,12 +7,13 @@ from itertools import product
 from typing import Any
 
 from newfound.core.classes import Labelling, select
-from newfound.core.errors import NewfoundError, not_one_of
+from newfound.core.errors import not_one_of
 from newfound.core.kind import KINDS
 from newfound.core.settings import Settings
 from newfound.datasets.dataset import Dataset
 from newfound.detectors import DETECTORS
 from newfound.learners import LEARNERS
+from newfound.model.resolve import resolve
 
 PROTOCOLS = ("removed", "unlabelled", "exhaustive")
 CLOSED_SET, RETRAINED = "closed-set", "retrained"  # the two models that learners are compared with
@@ -28,6 +29,7 @@ class Cell:
     learner: str | None = None
     learning: dict[str, Any] = field(default_factory=dict)  # further options of the learner
     published: str = ""
+    per_scene: bool = False  # whether its table gives means over scenes, as PDF's do
 
 
 def make_cell(
@@ -47,12 +49,10 @@ def make_cell(
             options[key] = tomllib.loads(f"value = {value}")["value"]
         except tomllib.TOMLDecodeError:
             options[key] = value
-    if dataset.kind not in DETECTORS[name].kinds:
-        raise NewfoundError(f"the {name} detector does not serve {dataset.kind}; leave it out")
-    DETECTORS[name].Options.parse(options, f"options of {name}")
     hidden = [] if learner == RETRAINED else classes
     chosen = {"hide": hidden, "hidden_as": "removed" if protocol == "removed" else "unlabelled"}
     settings = base.model_copy(update=chosen | {"detector": name, "detector_options": options})
+    resolve(settings, KINDS[dataset.kind])  # refuse a bad option before anything is trained
     return Cell(
         scenario or members, classes, protocol, f"{detector}, {learner}" if learner else detector, settings, learner
     )

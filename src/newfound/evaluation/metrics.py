@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from newfound.core.kind import Block
-from newfound.model.calibration import DROPPED_BITS
+from newfound.core.results import ResultChunk
+from newfound.scoring.calibration import DROPPED_BITS
 
 # There is a bin for each value that a written score can have, from 2^-24 to 2^24.
 _FIRST_BIN, _LAST_BIN = (int(np.float32(2.0**power).view(np.int32)) >> DROPPED_BITS for power in (-24, 24))
@@ -56,11 +56,11 @@ class Tally:
         self.counts = np.zeros((classes, known, 2), np.int64)  # by truth, closest class and whether flagged
         self.histograms: dict[int, np.ndarray] = {}
 
-    def add(self, block: Block) -> None:
-        assert block.targets is not None
-        counted = block.answered & (block.targets >= 0)
-        truth, score = block.targets[counted].astype(np.int32), block.score[counted]
-        cells = (truth * self.known + block.closest[counted]) * 2 + (score > self.threshold)
+    def add(self, chunk: ResultChunk) -> None:
+        assert chunk.targets is not None
+        counted = chunk.answered & (chunk.targets >= 0)
+        truth, score = chunk.targets[counted].astype(np.int32), chunk.score[counted]
+        cells = (truth * self.known + chunk.closest[counted]) * 2 + (score > self.threshold)
         found = np.bincount(cells, minlength=self.counts.size).reshape(self.counts.shape)
         self.counts += found
         for label in np.flatnonzero(found.any(axis=(1, 2))).tolist():

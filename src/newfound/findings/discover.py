@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from newfound.core.console import say
-from newfound.core.kind import Style
 from newfound.core.outputs import OUR_FOLDER
+from newfound.core.results import OutputOptions
 from newfound.core.source import Source
 from newfound.findings.decisions import FILE_NAME, open_findings
 from newfound.findings.geopackage import Found, write_findings
 from newfound.findings.inputs import Input
 from newfound.findings.objects import find_objects
 from newfound.findings.pieces import note_pieces
-from newfound.model.calibration import threshold
 from newfound.model.model import Model
 from newfound.prediction.batch import predict_batch
 from newfound.prediction.summary import BatchError, Summary
 from newfound.prediction.task import Task
+from newfound.scoring.calibration import threshold
 
 
 @dataclass
@@ -31,11 +31,11 @@ class Discovery:
 def discover_findings(
     model: Model, sources: Sequence[Source], out: Path, false_alarms: float, scheduler: str | None
 ) -> Discovery:
-    path, style = out / FILE_NAME, Style(model.classes, threshold(false_alarms))
+    path, options = out / FILE_NAME, OutputOptions(model.classes, threshold(false_alarms))
     if path.exists():
         with open_findings(path):  # refuse someone else's file before the work, not after it
             pass
-    with predict_batch(model, sources, out, style, scheduler, note_pieces) as (summaries, tasks):
+    with predict_batch(model, sources, out, options, scheduler, note_pieces) as (summaries, tasks):
         findings = _store_findings(model, tasks, path) if tasks else []
     if any(summary.error for summary in summaries):
         raise BatchError(summaries)
@@ -45,8 +45,8 @@ def discover_findings(
 def _store_findings(model: Model, tasks: Sequence[Task], path: Path) -> list[Found]:
     findings = find_objects(model, tasks)
     classes = [{"name": item.name, "colour": item.colour} for item in model.classes]
-    facts = {"kind": model.kind.name, "classes": classes, "threshold": tasks[0].style.threshold}
-    inputs = [Input(task.source, task.layout, task.notes, task.claim.result()["content"]) for task in tasks]
+    facts = {"kind": model.kind.name, "classes": classes, "threshold": tasks[0].options.threshold}
+    inputs = [Input(task.source, task.extent, task.notes, task.claim.result()["content"]) for task in tasks]
     if kept := write_findings(path, inputs, findings, facts):
         say(f"{kept} earlier decisions match no finding now; they are kept as they were.")
     with open_findings(path) as db:

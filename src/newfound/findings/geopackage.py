@@ -58,7 +58,7 @@ class Found:
 
 def write_findings(path: Path, inputs: Sequence[Input], findings: Sequence[Found], facts: dict[str, Any]) -> int:
     """Returns how many earlier decisions matched no finding, and were kept as they were."""
-    crs = next((item.layout.crs for item in inputs if item.layout.crs), None)
+    crs = next((item.extent.crs for item in inputs if item.extent.crs), None)
     if not path.exists():
         _create(path, crs)
     with open_findings(path, write=True) as db:

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import shapely
 
+from newfound.core.extent import Extent
 from newfound.core.files import encoded, relative_path
 from newfound.core.identity import content
-from newfound.core.kind import Layout
 from newfound.core.source import Source
 from newfound.findings.decisions import about, geometry, geometry_blob, locate
 from newfound.findings.notes import read_notes
@@ -24,7 +24,7 @@ _SAMPLED_BYTES = 1 << 16
 @dataclass
 class Input:
     source: Source
-    layout: Layout
+    extent: Extent
     notes: Path
     content: str  # changes when its points or pixels are no longer the ones that members number
 
@@ -59,22 +59,22 @@ def _content_in_format_1(source: Source) -> str:
 
 def register(db: sqlite3.Connection, item: Input, folder: Path) -> sqlite3.Row:
     """Write the input's row, in place of an earlier one for the same file, and return it."""
-    source, layout = item.source, item.layout
+    source, extent = item.source, item.extent
     with read_notes(item.notes) as notes:
         bounds = list(notes.execute("SELECT min(west), min(south), max(east), max(north) FROM tiles").fetchone())
     bounds = [0.0] * 4 if bounds[0] is None else bounds
     earlier, shift = _earlier_row(db, item, folder), [0.0, 0.0]
-    if _has_real_coordinates(layout, bounds):
+    if _has_real_coordinates(extent, bounds):
         if earlier:
             _move_back(db, earlier)
     else:
-        shift = json.loads(earlier["shift"]) if earlier else _place_aside(db, layout, bounds)
+        shift = json.loads(earlier["shift"]) if earlier else _place_aside(db, extent, bounds)
 
     paths = [(str(path.resolve()), relative_path(path, folder)) for path in source.paths]
     options = {"crs": source.crs, "nodata": source.nodata}
     values = {"id": earlier and earlier["id"], "name": encoded(source.name).decode(), "notes": item.notes.name}
-    values |= {"has_height": bool(source.height), "content": item.content, "crs": layout.crs}
-    as_json = {"paths": paths, "step": layout.step, "bounds": bounds, "shift": shift, "options": options}
+    values |= {"has_height": bool(source.height), "content": item.content, "crs": extent.crs}
+    as_json = {"paths": paths, "step": extent.step, "bounds": bounds, "shift": shift, "options": options}
     values |= {name: json.dumps(value) for name, value in as_json.items()}
     slots = ", ".join("?" * len(values))
     cursor = db.execute(f"REPLACE INTO newfound_inputs ({', '.join(values)}) VALUES ({slots})", list(values.values()))
@@ -84,7 +84,7 @@ def register(db: sqlite3.Connection, item: Input, folder: Path) -> sqlite3.Row:
 def _earlier_row(db: sqlite3.Connection, item: Input, folder: Path) -> sqlite3.Row | None:
     """The same content in the same file, or in one that has gone. Its members must still number the same pixels."""
     contents = [item.content]
-    if not item.layout.is_turned and db.execute("SELECT 1 FROM newfound_inputs WHERE options IS NULL").fetchone():
+    if not item.extent.is_turned and db.execute("SELECT 1 FROM newfound_inputs WHERE options IS NULL").fetchone():
         contents.append(_content_in_format_1(item.source))
     rows = db.execute("SELECT * FROM newfound_inputs WHERE content IN (?, ?)", [contents[0], contents[-1]])
     for row in rows.fetchall():
@@ -94,22 +94,22 @@ def _earlier_row(db: sqlite3.Connection, item: Input, folder: Path) -> sqlite3.R
     return None
 
 
-def _has_real_coordinates(layout: Layout, bounds: list[float]) -> bool:
-    return bool(layout.crs) or (layout.has_coordinates and np.abs(bounds).max() > _FARTHEST_LOCAL)
+def _has_real_coordinates(extent: Extent, bounds: list[float]) -> bool:
+    return bool(extent.crs) or (extent.has_coordinates and np.abs(bounds).max() > _FARTHEST_LOCAL)
 
 
-def _place_aside(db: sqlite3.Connection, layout: Layout, bounds: list[float]) -> list[float]:
+def _place_aside(db: sqlite3.Connection, extent: Extent, bounds: list[float]) -> list[float]:
     """The shift that puts a photo, or a scan in its own frame, to the right of those that it would cover."""
     others = db.execute("SELECT bounds, shift FROM newfound_inputs WHERE crs IS NULL").fetchall()
     boxes = np.array([np.add(json.loads(box), json.loads(moved) * 2) for box, moved in others]).reshape(-1, 4)
     own, shapes = shapely.box(*bounds), shapely.box(*boxes.T)
     shared = shapely.area(shapely.intersection(shapes, own))
-    covered = shared > _MOST_OVERLAP * layout.has_coordinates * np.minimum(shapely.area(shapes), own.area)
+    covered = shared > _MOST_OVERLAP * extent.has_coordinates * np.minimum(shapely.area(shapes), own.area)
     if not covered.any():
         return [0.0, 0.0]
     top = boxes[covered][0, 3]
     in_row = (boxes[:, 1] < top) & (boxes[:, 3] > top - (bounds[3] - bounds[1]))
-    gap = max(0.05 * (bounds[2] - bounds[0]), 10 * layout.step[0])
+    gap = max(0.05 * (bounds[2] - bounds[0]), 10 * extent.step[0])
     return [boxes[in_row | covered, 2].max() + gap - bounds[0], top - bounds[3]]
 
 

@@ -12,8 +12,8 @@ from newfound.core.probe import Standardise
 from newfound.findings.geopackage import Found, Piece
 from newfound.findings.notes import read_notes
 from newfound.findings.pieces import SPECK
-from newfound.model.context import adjoining
 from newfound.model.model import Model
+from newfound.prediction.neighbours import adjoining
 from newfound.prediction.task import Task
 
 _CONVINCING = 200  # elements; an object this small is credited with half of its score above the threshold
@@ -49,8 +49,8 @@ def find_objects(model: Model, tasks: Sequence[Task]) -> list[Found]:
 
 def _join(parts: list[_Part], tasks: Sequence[Task]) -> np.ndarray:
     """Pieces are one object if a border has cut them, and they meet in plan and in height."""
-    layouts = [task.layout for task in tasks]
-    beside = adjoining(layouts, [2 * layout.step[0] * bool(layout.crs) for layout in layouts])
+    extents = [task.extent for task in tasks]
+    beside = adjoining(extents, [2 * extent.step[0] * bool(extent.crs) for extent in extents])
     cut: list[list[int]] = [[] for _ in tasks]
     for number, part in enumerate(parts):
         if part.row["is_cut"]:
@@ -58,7 +58,7 @@ def _join(parts: list[_Part], tasks: Sequence[Task]) -> np.ndarray:
     links = []
     for place, own in enumerate(cut):
         near = [number for other in (place, *beside[place]) for number in cut[other]]
-        tree, slack = shapely.STRtree([parts[number].outline for number in near]), layouts[place].step[2]
+        tree, slack = shapely.STRtree([parts[number].outline for number in near]), extents[place].step[2]
         for i, j in tree.query([parts[number].outline for number in own], "intersects").T if own else ():
             a, b = parts[own[i]], parts[near[j]]
             apart = a.place != b.place or a.row["tile"] != b.row["tile"]
@@ -73,14 +73,14 @@ def _describe(parts: list[_Part], tasks: Sequence[Task], model: Model) -> tuple[
     main = tasks[max(parts, key=lambda part: part.row["count"]).place]
     outline = shapely.union_all([part.outline for part in parts])
     if outline.geom_type != "Polygon":
-        outline = shapely.concave_hull(outline.segmentize(main.layout.step[0]), 0.1)
-    limit, has_height = main.style.threshold, len(main.layout.shape) == 1
+        outline = shapely.concave_hull(outline.segmentize(main.extent.step[0]), 0.1)
+    limit, has_height = main.options.threshold, model.kind.has_heights
     votes = sum(np.frombuffer(part.row["votes"], "<i8") for part in parts)
     found = Found(
         source=main.source,
         outline=outline,
         score=limit + (sum(part.row["score"] for part in parts) - limit * count) / (count + _CONVINCING),
-        size=sum(part.row["columns"] * tasks[part.place].layout.area for part in parts),
+        size=sum(part.row["columns"] * tasks[part.place].extent.area for part in parts),
         z_min=min(part.row["z_min"] for part in parts) if has_height else None,
         z_max=max(part.row["z_max"] for part in parts) if has_height else None,
         closest_class=model.classes[int(np.argmax(votes))].name,
@@ -100,7 +100,7 @@ def _group(vectors: np.ndarray, model: Model) -> np.ndarray:
 
     if len(vectors) < 2:
         return np.zeros(len(vectors), int)
-    known, labels = Standardise().fit(model.memory.train.label_free), model.memory.train["labels"]
+    known, labels = Standardise().fit(model.bank.train.label_free), model.bank.train["labels"]
     usual = np.mean(
         [float((2 * known[labels == label].var(0, correction=0).sum()).sqrt()) for label in labels.unique()]
     )

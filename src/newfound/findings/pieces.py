@@ -11,10 +11,11 @@ import shapely
 import torch
 
 from newfound.core.backbone import Output
+from newfound.core.extent import Extent
 from newfound.core.files import digest
 from newfound.core.graph import components
-from newfound.core.kind import Layout, Placement, Verdict
 from newfound.core.probe import Standardise
+from newfound.core.results import Placement, SceneResult
 from newfound.core.samples import Samples
 from newfound.core.scene import Scene
 from newfound.findings import runs
@@ -29,16 +30,16 @@ _OVERVIEW = 30_000  # elements of each tile
 @contextmanager
 def note_pieces(model: Model, task: Task, path: Path) -> Iterator[Watcher]:
     standardise, lock = Standardise(), threading.Lock()
-    standardise.fit(model.memory.train.label_free)
+    standardise.fit(model.bank.train.label_free)
     with closing(sqlite3.connect(path, check_same_thread=False)) as notes:
         notes.executescript(SCHEMA)
 
-        def watch(scene: Scene, output: Output, verdict: Verdict, placement: Placement) -> None:
+        def watch(scene: Scene, output: Output, result: SceneResult, placement: Placement) -> None:
             own, xyz = placement.own, placement.xyz()
             if not own.any():
                 return
-            piece, is_cut = _pieces(scene, verdict.score > task.style.threshold, own, xyz, task.layout)
-            elements = Elements(xyz, placement.appearance(), verdict.closest, verdict.score, piece)
+            piece, is_cut = _pieces(scene, result.score > task.options.threshold, own, xyz, task.extent)
+            elements = Elements(xyz, placement.appearance(), result.closest, result.score, piece)
             rows = []
             if len(is_cut):
                 (chosen,) = np.nonzero(piece >= 0)
@@ -51,7 +52,7 @@ def note_pieces(model: Model, task: Task, path: Path) -> Iterator[Watcher]:
                     zip(_split(piece[chosen]), _split(piece[owners]), strict=False)
                 ):
                     part = elements[chosen[inside]]
-                    columns, outline = _outline(part.xyz[:, :2], task.layout)
+                    columns, outline = _outline(part.xyz[:, :2], task.extent)
                     votes = np.bincount(part.closest, minlength=len(model.classes)).astype("<i8")
                     sums = (
                         float(part.score.sum(dtype=np.float64)),
@@ -86,7 +87,7 @@ def note_pieces(model: Model, task: Task, path: Path) -> Iterator[Watcher]:
 
 
 def _pieces(
-    scene: Scene, flagged: np.ndarray, own: np.ndarray, xyz: np.ndarray, layout: Layout
+    scene: Scene, flagged: np.ndarray, own: np.ndarray, xyz: np.ndarray, extent: Extent
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each own element's piece or -1, and whether each piece may go on in another tile or input."""
     flagged = flagged & scene.valid.cpu().numpy()
@@ -95,9 +96,9 @@ def _pieces(
     neighbours = scene.neighbours()
     found = components(neighbours, flagged[neighbours] & flagged[:, None])
     at_edge = ~own | ~own[neighbours].all(axis=1)
-    if layout.bounds:
-        margin = 2 * np.array(layout.step[:2])
-        at_edge |= ((xyz[:, :2] < layout.bounds[:2] + margin) | (xyz[:, :2] > layout.bounds[2:] - margin)).any(axis=1)
+    if extent.bounds:
+        margin = 2 * np.array(extent.step[:2])
+        at_edge |= ((xyz[:, :2] < extent.bounds[:2] + margin) | (xyz[:, :2] > extent.bounds[2:] - margin)).any(axis=1)
     sizes, is_cut = np.bincount(found, flagged & own), np.bincount(found, at_edge) > 0
     kept = (sizes >= SPECK) | ((sizes >= 2) & is_cut)
     return np.where(kept[found] & own, np.cumsum(kept)[found] - 1, -1), is_cut[kept]
@@ -108,9 +109,9 @@ def _split(labels: np.ndarray) -> list[np.ndarray]:
     return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
 
 
-def _outline(xy: np.ndarray, layout: Layout) -> tuple[int, shapely.Geometry]:
+def _outline(xy: np.ndarray, extent: Extent) -> tuple[int, shapely.Geometry]:
     """How many columns the elements fill, and a shape round them."""
-    corner, step = xy.min(axis=0), np.array(layout.step[:2])
+    corner, step = xy.min(axis=0), np.array(extent.step[:2])
     x, y = np.rint((xy - corner) / step).astype(np.int64).T
     width = x.max() + 2
     cells = np.unique(y * width + x)

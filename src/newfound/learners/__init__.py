@@ -1,9 +1,9 @@
 """Incremental methods, one to a file."""
 
-from newfound.core.table import Table
+from newfound.core.registry import Registry
 from newfound.learners.base import Learner
 
-LEARNERS: Table[type[Learner]] = Table(
+LEARNERS: Registry[type[Learner]] = Registry(
     "learner",
     __name__,
     {

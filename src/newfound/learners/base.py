@@ -11,7 +11,7 @@ from newfound.core.scene import Scene
 
 
 @dataclass
-class Situation:
+class LearningTask:
     """What a learner may know. Labels number the old classes first; the rest of the data is UNLABELLED."""
 
     old: int
@@ -25,9 +25,9 @@ class Situation:
 
 
 class Learner:
-    def __init__(self, situation: Situation) -> None:
-        self.old, self.classes = situation.old, situation.old + situation.new
-        self.temperature = situation.temperature
+    def __init__(self, task: LearningTask) -> None:
+        self.old, self.classes = task.old, task.old + task.new
+        self.temperature = task.temperature
 
     def trained(self, backbone: Backbone) -> nn.Module:
         """The part of the student that learns."""

@@ -12,14 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from newfound.core.backbone import Output
-from newfound.core.bank import Prototypes, nearest
 from newfound.core.classes import UNLABELLED
 from newfound.core.console import say
 from newfound.core.losses import log_softmax, one_hot, segmentation_loss
 from newfound.core.probe import Standardise, fit_probe, new_probe, pick
+from newfound.core.prototypes import Prototypes, nearest
 from newfound.core.samples import Samples
 from newfound.core.scene import Scene
-from newfound.learners.base import Learner, Situation
+from newfound.learners.base import Learner, LearningTask
 
 _NEARLY_ALL = 0.75  # a class with this share of it labelled is taken to be labelled completely
 _SURE, _DOUBTFUL = 0.7, 0.15
@@ -75,21 +75,21 @@ class LookAlikes(nn.Module):
 
 
 class SparseLabels(Learner):
-    def __init__(self, situation: Situation) -> None:
-        super().__init__(situation)
-        self.score = situation.score
+    def __init__(self, task: LearningTask) -> None:
+        super().__init__(task)
+        self.score = task.score
         self.partial: dict[int, tuple[LookAlikes, float]] = {}  # with the log odds of each among the unlabelled
-        if situation.complete or not situation.counts.get(UNLABELLED) or not situation.new:
+        if task.complete or not task.counts.get(UNLABELLED) or not task.new:
             return
-        unlabelled = situation.sample([UNLABELLED])
+        unlabelled = task.sample([UNLABELLED])
         for label in range(self.old, self.classes):
-            positives = situation.sample([label])
+            positives = task.sample([label])
             if len(positives) and len(unlabelled):
-                alike = LookAlikes(situation.remembered, positives)
+                alike = LookAlikes(task.remembered, positives)
                 typical = alike.share(positives, unlabelled)
                 strange = float(((unlabelled["score"] > _STRANGE) & (alike(unlabelled)[:, 0] > 0)).float().mean())
-                missing = max(typical, strange - _BY_CHANCE) * situation.counts[UNLABELLED]
-                labelled = situation.counts[label] / (situation.counts[label] + missing)
+                missing = max(typical, strange - _BY_CHANCE) * task.counts[UNLABELLED]
+                labelled = task.counts[label] / (task.counts[label] + missing)
                 if labelled < _NEARLY_ALL:
                     self.partial[label] = alike, math.log(max(typical, 1e-4) / (1 - typical))
                     say(f"Perhaps only {labelled:.0%} of a new class is labelled; its look-alikes will count too.")

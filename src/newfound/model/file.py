@@ -19,21 +19,11 @@ from newfound.core.identity import labelled_content
 from newfound.core.outputs import check_replaceable
 from newfound.core.settings import Settings
 from newfound.core.source import Source
-from newfound.model.calibration import Calibration
+from newfound.model.migration import migrate
+from newfound.scoring.calibration import Calibration
+from newfound.scoring.stages import Scoring
 
 FORMAT_VERSION = 3
-# A card holds only the options that were given. These were the default detector's others, for rasters in format 1.
-_FUSED_IN_FORMAT_1 = {
-    "descriptors": 1,
-    "details": 0,
-    "frozen": 1.5,
-    "features": 0,
-    "outliers": 1,
-    "energy": 1.5,
-    "other": 12,
-    "smoothing": 60,
-    "conditional": False,
-}
 
 
 class Step(BaseModel):
@@ -71,11 +61,14 @@ def lineage_step(
 
 
 class Card(BaseModel):
+    """Every value that prediction uses. None is left to the code's defaults."""
+
     kind: str
     classes: tuple[Class, ...]
-    recipe: dict[str, Any]
+    spec: dict[str, Any]
     settings: Settings
-    taught_other: bool = False
+    scoring: Scoring
+    taught_other: bool
     calibration: Calibration | None = None
     lineage: list[Step] = []
 
@@ -122,14 +115,6 @@ def format_version(path: Path) -> int:
         return int(stored.metadata()["newfound_format"])
 
 
-def _migrated(card: Card, version: int) -> Card:
-    if version == 1 and card.kind == "rasters" and card.settings.detector == "fused":
-        card.settings = card.settings.model_copy(
-            update={"detector_options": _FUSED_IN_FORMAT_1 | card.settings.detector_options}
-        )
-    return card
-
-
 def read_model(path: Path) -> tuple[Card, dict[str, Tensor]]:
     if not path.is_file():
         raise NewfoundError(f"{path}: no such model file; make one with `newfound train`")
@@ -145,6 +130,9 @@ def read_model(path: Path) -> tuple[Card, dict[str, Tensor]]:
             tensors = {name: stored.get_tensor(name).clone() for name in stored.keys()}  # noqa: SIM118
         if checksum(metadata["card"], tensors) != metadata["checksum"]:
             raise ValueError("its checksum does not match")
-        return _migrated(Card.model_validate(json.loads(metadata["card"])), version), tensors
+        card = json.loads(metadata["card"])
+        if version < FORMAT_VERSION:
+            card, tensors = migrate(card, tensors, version)
+        return Card.model_validate(card), tensors
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
         raise NewfoundError(f"{path}: is damaged or not a model ({one_line(error)[:120]}); copy it again") from error

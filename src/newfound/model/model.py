@@ -16,16 +16,18 @@ from newfound.core.command import holding_warnings, one_command
 from newfound.core.compute import find_device
 from newfound.core.console import progress
 from newfound.core.errors import NewfoundError
+from newfound.core.extent import Extent
 from newfound.core.files import PathLike
-from newfound.core.kind import KINDS, Block, Job, Layout, Placement, Style, Verdict
-from newfound.core.samples import Memory, Samples
+from newfound.core.kind import KINDS, Job
+from newfound.core.results import OutputOptions, Placement, ResultChunk, SceneResult
+from newfound.core.samples import FeatureBank, Samples
 from newfound.core.scene import Scene
 from newfound.core.source import Source, from_arrays
-from newfound.model.calibration import DEFAULT_FALSE_ALARMS, Calibration, Known, rounded, sample_known, threshold
 from newfound.model.file import Card, checksum, read_model, write_model
 from newfound.model.network import Network
+from newfound.scoring.calibration import DEFAULT_FALSE_ALARMS, Calibration, Known, rounded, sample_known, threshold
 
-Watcher = Callable[[Scene, Output, Verdict, Placement], None]
+Watcher = Callable[[Scene, Output, SceneResult, Placement], None]
 
 
 @dataclass
@@ -38,11 +40,11 @@ class Prediction:
 
 
 class Model:
-    def __init__(self, card: Card, network: Network, memory: Memory, device: str | None) -> None:
+    def __init__(self, card: Card, network: Network, bank: FeatureBank, device: str | None) -> None:
         self.card = card
-        self.kind = KINDS[card.kind](card.recipe)
+        self.kind = KINDS[card.kind](card.spec)
         self.network = network.cpu().eval()
-        self.memory = memory
+        self.bank = bank
         self.device_name, self.device = device, find_device(device)
         self.path: Path | None = None
         self.ready = network.for_prediction(self.device)
@@ -54,14 +56,15 @@ class Model:
         def under(prefix: str) -> dict[str, Tensor]:
             return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
+        kind = KINDS[card.kind](card.spec)
         with torch.random.fork_rng(devices=[]):
-            network = Network(KINDS[card.kind](card.recipe), card.settings, len(card.classes), card.taught_other, False)
+            network = Network(kind, card.settings, card.scoring, len(card.classes), card.taught_other, fresh=False)
         network.restore(under("network."))
         samples = [
             Samples({name: v if name == "labels" else v.float() for name, v in under(f"{part.name}.").items()})
-            for part in fields(Memory)
+            for part in fields(FeatureBank)
         ]
-        model = cls(card, network, Memory(*samples), device)
+        model = cls(card, network, FeatureBank(*samples), device)
         model.path = Path(path)
         return model
 
@@ -71,7 +74,7 @@ class Model:
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = {f"network.{name}": value for name, value in self.network.state_dict().items()}
-        for part, samples in vars(self.memory).items():
+        for part, samples in vars(self.bank).items():
             tensors |= {f"{part}.{name}": v if name == "labels" else v.half() for name, v in samples.columns.items()}
         return tensors
 
@@ -93,24 +96,24 @@ class Model:
         if not isinstance(data, np.ndarray | Mapping):
             raise NewfoundError("model.predict takes arrays; for files, call newfound.predict(model, files, out)")
         source = from_arrays(data)
-        style = Style(self.classes, threshold(false_alarms))
-        shape = self.layout(source).shape
+        options = OutputOptions(self.classes, threshold(false_alarms))
+        shape = self.extent(source).shape
         self.check(source)
-        return self._predicted(source, shape, style)
+        return self._predicted(source, shape, options)
 
-    def _predicted(self, source: Source, shape: tuple[int, ...], style: Style) -> Prediction:
+    def _predicted(self, source: Source, shape: tuple[int, ...], options: OutputOptions) -> Prediction:
         result = Prediction(np.empty(shape, np.uint8), np.empty(shape, np.uint8), np.empty(shape, np.float32))
         done = 0
-        for block in self.blocks(source):
-            rows = slice(done, done := done + len(block.score))
-            (result.classes[rows], result.closest[rows]), result.score[rows] = style.codes(block), block.score
+        for chunk in self.chunks(source):
+            rows = slice(done, done := done + len(chunk.score))
+            (result.classes[rows], result.closest[rows]), result.score[rows] = options.codes(chunk), chunk.score
         return result
 
-    def layout(self, source: Source) -> Layout:
+    def extent(self, source: Source) -> Extent:
         """Where an input lies. Refuses one that this model cannot read."""
         if source.kind != self.kind.name:
             raise NewfoundError(f"{source}: holds {source.kind}, and this model reads {self.kind.name}; train another")
-        return self.kind.layout(source)
+        return self.kind.extent(source)
 
     def check(self, source: Source) -> None:
         """Refuse an input that cannot be what this model reads, and warn of one that is unlike it."""
@@ -118,49 +121,49 @@ class Model:
 
     def _unknown_share(self, sample: Source) -> float:
         with holding_warnings([]):
-            style = Style(self.classes, threshold(DEFAULT_FALSE_ALARMS))
-            codes = self._predicted(sample, self.layout(sample).shape, style).classes
+            options = OutputOptions(self.classes, threshold(DEFAULT_FALSE_ALARMS))
+            codes = self._predicted(sample, self.extent(sample).shape, options).classes
         return float((codes == UNKNOWN).sum() / max((codes != NODATA).sum(), 1))
 
     def run(self, scene: Scene) -> tuple[Scene, Output, Tensor]:
-        """The scene on the model's device, the network's output, and the detector's raw score."""
+        """The scene on the model's device, the network's output, and the score before calibration."""
         with torch.inference_mode():
             scene = scene.to(self.device)
             output = self.ready(scene)
-            return scene, output, self.ready.detector.score(scene, output)
+            return scene, output, self.ready.score(scene, output)
 
-    def verdict(self, output: Output, raw: Tensor) -> Verdict:
+    def result(self, output: Output, raw: Tensor) -> SceneResult:
         score, logits = raw.float().cpu().numpy(), output.logits.cpu().numpy()
         closest = logits.argmax(axis=1)
-        return Verdict(logits, closest, self.card.calibration(score, closest) if self.card.calibration else score)
+        return SceneResult(logits, closest, self.card.calibration(score, closest) if self.card.calibration else score)
 
-    def blocks(self, source: Source, watcher: Watcher | None = None, **job: Any) -> Generator[Block, None, None]:
+    def chunks(self, source: Source, watcher: Watcher | None = None, **job: Any) -> Generator[ResultChunk, None, None]:
         """Predict one input. `job` holds further fields of `Job`."""
 
-        def infer(scene: Scene, placement: Placement) -> Verdict:
+        def infer(scene: Scene, placement: Placement) -> SceneResult:
             scene, output, raw = self.run(scene)
-            verdict = self.verdict(output, raw)
+            result = self.result(output, raw)
             if watcher:
-                watcher(scene, output, verdict, placement)
-            return verdict
+                watcher(scene, output, result, placement)
+            return result
 
-        for block in self.kind.predict(Job(source, infer, **job)):
-            block.score = rounded(block.score) if self.card.calibration else block.score
-            yield block
+        for chunk in self.kind.predict(Job(source, infer, **job)):
+            chunk.score = rounded(chunk.score) if self.card.calibration else chunk.score
+            yield chunk
 
     def with_card(self, **changes: Any) -> "Model":
-        return Model(self.card.model_copy(update=changes), self.network, self.memory, self.device_name)
+        return Model(self.card.model_copy(update=changes), self.network, self.bank, self.device_name)
 
     def calibrated(self, sources: Sequence[Source], labellings: Sequence[Labelling]) -> "Model":
         """A copy calibrated on the elements that each source's labelling gives to this model's classes."""
         raw = self.with_card(calibration=None)
         with progress("Calibrating", len(sources)) as advance:
-            blocks = (
-                block
+            chunks = (
+                chunk
                 for source, labelling in zip(sources, labellings, strict=True)
-                for block in raw.blocks(source, labelling=labelling, advance=advance)
+                for chunk in raw.chunks(source, labelling=labelling, advance=advance)
             )
-            return self.calibrated_on(sample_known(blocks, len(self.classes)))
+            return self.calibrated_on(sample_known(chunks, len(self.classes)))
 
     def calibrated_on(self, known: Known) -> "Model":
-        return self.with_card(calibration=Calibration.fit(known, self.network.detector.evens_classes))
+        return self.with_card(calibration=Calibration.fit(known, self.card.scoring.class_offsets))

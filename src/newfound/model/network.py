@@ -1,4 +1,4 @@
-"""A backbone with its detector."""
+"""A backbone with its detector, and the stages that make a raw score of their evidence."""
 
 import copy
 import re
@@ -9,24 +9,27 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 from newfound.core.backbone import Output
 from newfound.core.compute import mixed_precision
-from newfound.core.errors import NewfoundError
 from newfound.core.kind import Kind
+from newfound.core.samples import FeatureBank
 from newfound.core.scene import Scene
 from newfound.core.settings import Settings
 from newfound.detectors import DETECTORS
+from newfound.scoring.fusion import Fusion
+from newfound.scoring.stages import Scoring
 
 
 class Network(nn.Module):
-    def __init__(self, kind: Kind, settings: Settings, classes: int, taught_other: bool, fresh: bool) -> None:
-        """With `taught_other`, one more output learns "none of these" from exhaustive labels."""
+    def __init__(
+        self, kind: Kind, settings: Settings, scoring: Scoring, classes: int, taught_other: bool, fresh: bool
+    ) -> None:
+        """The settings are resolved ones. With `taught_other`, one more output learns "none of these"."""
         super().__init__()
         detector = DETECTORS[settings.detector]
-        if kind.name not in detector.kinds:
-            raise NewfoundError(f"the {settings.detector} detector does not serve {kind.name}; choose another")
-        options = detector.Options.parse(settings.detector_options, f"options of {settings.detector}")
         self.backbone = kind.backbone(settings, classes, fresh)
         self.other = nn.Linear(self.backbone.classifier.in_features, 1) if taught_other else None
-        self.detector = detector(self.backbone, options)
+        self.detector = detector(self.backbone, detector.Options.model_validate(settings.detector_options))
+        self.fusion = Fusion(scoring.fusion)
+        self.smoothing = scoring.smoothing
 
     def forward(self, scene: Scene) -> Output:
         with mixed_precision(scene.valid.device):
@@ -35,6 +38,17 @@ class Network(nn.Module):
             output.logits = self.detector.logits(output).float()
             output.other = self.other(output.hidden.float()) if self.other else None
         return output
+
+    def score(self, scene: Scene, output: Output) -> Tensor:
+        """The first three stages. Calibration, the fourth, is the model's."""
+        evidence = self.detector.evidence(scene, output)
+        fused = self.fusion(scene, evidence)
+        return self.smoothing(scene, fused)[:, 0]
+
+    def fit(self, bank: FeatureBank) -> None:
+        """Fit whatever those stages do not learn by gradient."""
+        self.detector.fit(bank)
+        self.detector.fit_fusion(self.fusion, bank)
 
     def for_prediction(self, device: torch.device) -> "Network":
         """A copy that cannot be trained, with each batch norm folded into the layer before it."""
@@ -54,8 +68,8 @@ class Network(nn.Module):
         return network.to(device)
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        """Load weights. A detector's take the size that fitting gave them."""
-        for name, tensor in self.detector.state_dict(prefix="detector.", keep_vars=True).items():
-            if tensor.shape != state[name].shape:
+        """Load weights. Those of the detector and of fusion take the size that fitting gave them."""
+        for name, tensor in self.state_dict(keep_vars=True).items():
+            if name.startswith(("detector.", "fusion.")) and tensor.shape != state[name].shape:
                 tensor.data = torch.empty_like(state[name])
         self.load_state_dict(state)

@@ -8,14 +8,16 @@ import numpy as np
 
 from newfound.core.classes import OTHER, Labelling
 from newfound.core.console import progress
+from newfound.core.counts import tally
+from newfound.core.crops import Crops, Places
 from newfound.core.graph import components, pick_objects
-from newfound.core.kind import Crops, Places, tally
 from newfound.core.source import Source
 from newfound.points import paper_crops
+from newfound.points.defaults import DEFAULTS
 from newfound.points.formats import open_cloud
 from newfound.points.outliers import add_objects
-from newfound.points.recipe import BLOCK, PointRecipe, labelled_chunks
 from newfound.points.scene import COARSEST, PointScene
+from newfound.points.spec import BLOCK, PointSpec, labelled_chunks
 from newfound.points.store import HEIGHT, TARGET, Store, X, Y, Z, channel_columns, group_blocks, set_heights
 from newfound.points.voxels import build_level
 
@@ -25,19 +27,17 @@ _POINTS_PER_CROP_COLUMN = 24  # more add time, and no voxels
 
 
 class PointCrops(Crops):
-    size = 64
+    size = DEFAULTS.crop
 
-    def __init__(
-        self, sources: Sequence[Source], labelling: Labelling, recipe: PointRecipe, scratch: Path | None
-    ) -> None:
-        self.recipe = recipe
+    def __init__(self, sources: Sequence[Source], labelling: Labelling, spec: PointSpec, scratch: Path | None) -> None:
+        self.spec = spec
         self.counts, self.unmatched = {}, Counter()
         self.stores: list[Store] = []
         places = defaultdict(list)
         with progress("Preparing", len(sources)) as advance:
             for source in sources:
                 cloud = open_cloud(source)
-                store = Store(cloud, recipe, scratch, share=self.stores[0] if self.stores else None)
+                store = Store(cloud, spec, scratch, share=self.stores[0] if self.stores else None)
                 self.stores.append(store)
                 for chunk, targets in labelled_chunks(cloud, source, labelling, self.unmatched):
                     store.add(chunk, targets, labelling)
@@ -50,7 +50,7 @@ class PointCrops(Crops):
     def _index(self, store: Store, number: int) -> list[tuple[int, np.ndarray]]:
         """Work out every point's height once, and list the patches that hold each target."""
         found = []
-        for blocks in group_blocks(store.own_blocks, self.recipe.tile // BLOCK):
+        for blocks in group_blocks(store.own_blocks, self.spec.tile // BLOCK):
             terrain = store.terrain(blocks)
             for x, y in blocks:
                 labelled = []
@@ -74,30 +74,28 @@ class PointCrops(Crops):
     ) -> PointScene:
         starts, tables = [0], []
         for target in targets:
-            table = (
-                self._paper_crop(rng, augment) if self.recipe.preparation else self._crop(rng, target, size, augment)
-            )
-            side = int(table[:, :2].max()) + 1 if self.recipe.preparation else size
+            table = self._paper_crop(rng, augment) if self.spec.preparation else self._crop(rng, target, size, augment)
+            side = int(table[:, :2].max()) + 1 if self.spec.preparation else size
             if rescale:
                 table = _rescale_objects(table, rng, side)
             table[:, X] += starts[-1] + _GAP // 2
             tables.append(table)
             starts.append(starts[-1] + -(-side // COARSEST) * COARSEST + _GAP)
-        return PointScene(np.concatenate(tables), self.recipe, starts[:-1])
+        return PointScene(np.concatenate(tables), self.spec, starts[:-1])
 
     def outliers(self, rng: np.random.Generator) -> PointScene:
         table = self._crop(rng, int(rng.choice(list(self.places.squares))), self.size, augment=True)
-        table = add_objects(table, rng, self.size, self.recipe.channels)
-        return PointScene(table[_inside(table, self.size)], self.recipe)
+        table = add_objects(table, rng, self.size, self.spec.channels)
+        return PointScene(table[_inside(table, self.size)], self.spec)
 
     def _paper_crop(self, rng: np.random.Generator, augment: bool) -> np.ndarray:
         """From any scene, whatever its classes."""
-        how, stores = paper_crops.PREPARATIONS[str(self.recipe.preparation)], [s for s in self.stores if s.own_blocks]
-        store, reach = stores[rng.integers(len(stores))], self.recipe.tile
+        how, stores = paper_crops.PREPARATIONS[str(self.spec.preparation)], [s for s in self.stores if s.own_blocks]
+        store, reach = stores[rng.integers(len(stores))], self.spec.tile
         x, y = (BLOCK * place for place in sorted(store.own_blocks)[rng.integers(len(store.own_blocks))])
         table, _ = store.fetch(x - reach, y - reach, x + reach, y + reach)
         if augment:
-            table = paper_crops.augment(table, how, self.recipe.voxel, self.recipe.channels, rng)
+            table = paper_crops.augment(table, how, self.spec.voxel, self.spec.channels, rng)
         table = paper_crops.thin_and_crop(table, how, rng)
         table[:, :2] -= table[:, :2].min(axis=0)
         return table
@@ -115,7 +113,7 @@ class PointCrops(Crops):
             table = table[rng.random(len(table), np.float32) < share]
         table[:, :2] -= reach
         if augment:
-            _augment(table, rng, zoom, self.recipe.channels)
+            _augment(table, rng, zoom, self.spec.channels)
         table[:, :2] += size / 2
         inside = _inside(table, size)
         return table[inside] if inside.any() else self._crop(rng, target, size, augment=False)

@@ -9,19 +9,23 @@ import numpy as np
 
 from newfound.core.backbone import Backbone
 from newfound.core.classes import Labelling
+from newfound.core.counts import LabelCounts, tally
 from newfound.core.errors import NewfoundError
-from newfound.core.kind import Block, Job, Kind, LabelCounts, Layout, Probe, Style, tally
+from newfound.core.extent import Extent
+from newfound.core.kind import Job, Kind, Probe
+from newfound.core.results import OutputOptions, ResultChunk
 from newfound.core.settings import Settings
 from newfound.core.side_files import beside
 from newfound.core.source import LAS_SUFFIXES, Source
-from newfound.points import borders
+from newfound.points import halos
 from newfound.points.backbones import BACKBONES
 from newfound.points.crops import PointCrops
+from newfound.points.defaults import DEFAULTS
 from newfound.points.formats import open_cloud
-from newfound.points.formats.base import CHANNELS, Cloud, is_coordinate
+from newfound.points.formats.base import DEFAULT_CHANNELS, Cloud, is_coordinate
 from newfound.points.likeness import check_units
-from newfound.points.recipe import PointRecipe, choose_recipe, labelled_chunks, varying_channels
 from newfound.points.scene import input_widths
+from newfound.points.spec import PointSpec, choose_spec, labelled_chunks, varying_channels
 from newfound.points.tiling import predict_cloud
 
 _TOO_FEW_TO_VARY = 100
@@ -30,19 +34,20 @@ _WAVEFORM_SUFFIXES = (".wdp", ".wdz")  # of the file beside a LAS file that hold
 
 class Points(Kind):
     name = "points"
-    default_backbone = "voxel"
-    default_batch = 4
-    steps_per_root_crop = 125
+    defaults = DEFAULTS
+    has_heights = True
+    has_classification = True
+    repeats_shapes = False
     elements = "points"
     likely_causes = (
         "coordinates or heights in another unit (--crs), another density or sensor, or another kind of place"
     )
-    Recipe = PointRecipe
-    recipe: PointRecipe
+    Spec = PointSpec
+    spec: PointSpec
 
     @classmethod
     def survey(cls, sources: Sequence[Source], labelling: Labelling, settings: Settings) -> Self:
-        return cls(choose_recipe(sources, labelling, settings.inputs).model_dump())
+        return cls(choose_spec(sources, labelling, settings.inputs).model_dump())
 
     @staticmethod
     def describe(source: Source) -> dict[str, Any]:
@@ -64,7 +69,7 @@ class Points(Kind):
             "metres_per_unit": list(cloud.georeference.metres),
             "minimum": low.round(9).tolist() if np.isfinite(low).all() else None,
             "maximum": high.round(9).tolist() if np.isfinite(low).all() else None,
-            "channels": varying_channels(cloud, CHANNELS),
+            "channels": varying_channels(cloud, DEFAULT_CHANNELS),
             "classification": dict(sorted(codes.items())),
         }
 
@@ -83,42 +88,45 @@ class Points(Kind):
     def steps_per_epoch(inputs: int, batch: int) -> int:
         return -(-inputs // batch)
 
+    @staticmethod
+    def backbone_class(name: str) -> type[Backbone]:
+        return BACKBONES[name]
+
     def backbone(self, settings: Settings, classes: int, fresh: bool) -> Backbone:
-        build = BACKBONES[settings.backbone or self.default_backbone]
-        return build(input_widths(self.recipe), classes, settings.width)
+        return self.backbone_class(str(settings.backbone))(input_widths(self.spec), classes, settings.width)
 
     def crops(self, sources: Sequence[Source], labelling: Labelling, scratch: Path | None) -> PointCrops:
-        return PointCrops(sources, labelling, self.recipe, scratch)
+        return PointCrops(sources, labelling, self.spec, scratch)
 
-    def layout(self, source: Source) -> Layout:
+    def extent(self, source: Source) -> Extent:
         cloud = open_cloud(source)
         self._check_channels(cloud)
-        x, y, z = (self.recipe.voxel / np.abs(cloud.georeference.metres)).tolist()
-        return Layout((cloud.count,), cloud.georeference.map_crs, cloud.bounds, (x, y, z), self.recipe.voxel**2)
+        x, y, z = (self.spec.voxel / np.abs(cloud.georeference.metres)).tolist()
+        return Extent((cloud.count,), cloud.georeference.map_crs, cloud.bounds, (x, y, z), self.spec.voxel**2)
 
     def check(self, source: Source, probe: Probe) -> None:
-        if source.files and not source.layout:
-            check_units(open_cloud(source), self.recipe, probe)
+        if source.files and not source.reader:
+            check_units(open_cloud(source), self.spec, probe)
 
     def _check_channels(self, cloud: Cloud) -> None:
         """A tile of bare ground has single returns only, so for returns the field is enough."""
-        for channel in self.recipe.channels:
+        for channel in self.spec.channels:
             blank = channel != "returns" and cloud.count > _TOO_FEW_TO_VARY and _is_blank(cloud, channel)
             if blank or not cloud.has(channel):
-                others = [name for name in self.recipe.channels if name != channel and cloud.has(name)]
+                others = [name for name in self.spec.channels if name != channel and cloud.has(name)]
                 raise NewfoundError(
                     f"{cloud.name}: has no {channel}, which this model needs; "
                     f"train one without it, with `inputs.channels = {others}` in a --config file"
                 )
 
-    def reach(self, layout: Layout) -> float:
-        return borders.REACH * layout.step[0]
+    def reach(self, extent: Extent) -> float:
+        return halos.REACH * extent.step[0]
 
-    def lend(self, source: Source, path: Path) -> None:
-        borders.lend(open_cloud(source), self.recipe, path)
+    def write_halo(self, source: Source, path: Path) -> None:
+        halos.write_halo(open_cloud(source), self.spec, path)
 
-    def predict(self, job: Job) -> Iterator[Block]:
-        return predict_cloud(job, self.recipe)
+    def predict(self, job: Job) -> Iterator[ResultChunk]:
+        return predict_cloud(job, self.spec)
 
     @staticmethod
     def output_names(source: Source, keep_suffix: bool) -> list[str]:
@@ -127,10 +135,12 @@ class Points(Kind):
             return [source.name, *(str(path.with_suffix(own.suffix)) for own in _waveform_files(source.files[0]))]
         return [f"{path if keep_suffix else path.with_suffix('')}.laz"]
 
-    def write(self, source: Source, blocks: Iterable[Block], paths: Sequence[Path], style: Style) -> None:
+    def write(
+        self, source: Source, chunks: Iterable[ResultChunk], paths: Sequence[Path], options: OutputOptions
+    ) -> None:
         from newfound.points.formats.to_las import write_cloud
 
-        write_cloud(open_cloud(source), blocks, paths[0], style)
+        write_cloud(open_cloud(source), chunks, paths[0], options)
         for waveforms, copy in zip(_waveform_files(source.files[0]), paths[1:], strict=True):
             shutil.copyfile(waveforms, copy)
 

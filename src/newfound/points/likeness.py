@@ -12,8 +12,8 @@ from newfound.core.georeference import FOOT, HOW_TO_GIVE
 from newfound.core.kind import Probe
 from newfound.core.source import Source
 from newfound.points.formats.base import Cloud, channel_fields
-from newfound.points.recipe import PointRecipe
 from newfound.points.relief import FEWEST_POINTS, SAMPLED_POINTS, measure_relief
+from newfound.points.spec import PointSpec
 
 _PROBED_POINTS = 60_000
 _TALLEST_VOXELS = 50  # for a model before format 3, which does not say: 25 m for aerial lidar
@@ -25,7 +25,7 @@ _BETTER, _FAR_BETTER = 0.85, 0.6  # the share of unknowns in feet, against that 
 _SPARSER = 5  # feet that are read as metres make a cloud 11 times as sparse
 
 
-def check_units(cloud: Cloud, recipe: PointRecipe, probe: Probe) -> None:
+def check_units(cloud: Cloud, spec: PointSpec, probe: Probe) -> None:
     place = cloud.georeference
     if place.is_vouched_for or cloud.count < FEWEST_POINTS or not np.isclose(place.metres[2], 1):
         return
@@ -34,17 +34,17 @@ def check_units(cloud: Cloud, recipe: PointRecipe, probe: Probe) -> None:
     (usable,) = np.nonzero(np.isfinite(xyz).all(axis=0) & ~chunk.withheld())
     if len(usable) < FEWEST_POINTS:
         return
-    as_read = measure_relief(xyz[:, usable], recipe.voxel)
-    all_in_feet = place.crs is None and as_read.density < recipe.density / _SPARSER
+    as_read = measure_relief(xyz[:, usable], spec.voxel)
+    all_in_feet = place.crs is None and as_read.density < spec.density / _SPARSER
     to_metres = np.array([FOOT if all_in_feet else 1] * 2 + [FOOT])
-    tall = measure_relief(xyz[:, usable] * FOOT, recipe.voxel).tall / FOOT if all_in_feet else as_read.tall
-    tallest = recipe.tallest or _TALLEST_VOXELS * recipe.voxel
+    tall = measure_relief(xyz[:, usable] * FOOT, spec.voxel).tall / FOOT if all_in_feet else as_read.tall
+    tallest = spec.tallest or _TALLEST_VOXELS * spec.voxel
     if tall <= _TALLER * tallest:
         return
 
     distances = np.abs(xyz[:2, usable] - np.median(xyz[:2, usable], axis=1, keepdims=True)).max(axis=0)
     patch = usable[np.argsort(distances)[:_PROBED_POINTS]]
-    channels = {field: chunk[field][patch] for name in recipe.channels for field in channel_fields(name)}
+    channels = {field: chunk[field][patch] for name in spec.channels for field in channel_fields(name)}
     strange, converted = (
         probe(Source(cloud.name, arrays={"xyz": xyz[:, patch].T * scale, **channels})) for scale in (1, to_metres)
     )

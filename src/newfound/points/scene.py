@@ -11,8 +11,8 @@ from newfound.core.kernels import kernel
 from newfound.core.scene import Scene
 from newfound.points import ground
 from newfound.points.gather import gather_mean
-from newfound.points.recipe import PointRecipe
-from newfound.points.store import CHANNEL_WIDTHS, CHANNELS, HEIGHT, TARGET, X, Y, Z, channel_columns
+from newfound.points.spec import PointSpec
+from newfound.points.store import CHANNEL_WIDTHS, FIRST_CHANNEL, HEIGHT, TARGET, X, Y, Z, channel_columns
 from newfound.points.voxels import GEOMETRY, Level, build_level, squash
 
 LEVELS = 4
@@ -28,22 +28,22 @@ _OWN, _AROUND = (
 )
 
 
-def input_widths(recipe: PointRecipe) -> list[int]:
+def input_widths(spec: PointSpec) -> list[int]:
     """Of `PointScene.inputs`."""
-    own = 3 if recipe.preparation else len(GEOMETRY) + len(_RELIEF)
-    return [own + sum(CHANNEL_WIDTHS[name] for name in recipe.channels), *[len(GEOMETRY)] * (LEVELS - 1)]
+    own = 3 if spec.preparation else len(GEOMETRY) + len(_RELIEF)
+    return [own + sum(CHANNEL_WIDTHS[name] for name in spec.channels), *[len(GEOMETRY)] * (LEVELS - 1)]
 
 
 class PointScene(Scene):
-    def __init__(self, table: np.ndarray, recipe: PointRecipe, crop_starts: Sequence[float] = (0,)) -> None:
+    def __init__(self, table: np.ndarray, spec: PointSpec, crop_starts: Sequence[float] = (0,)) -> None:
         """`table` holds the points. Crops lie side by side along x, at least three coarsest voxels apart."""
-        levels = [build_level(table, 1.0, 1.0 if recipe.preparation else _FIRST_THICKNESS)]
+        levels = [build_level(table, 1.0, 1.0 if spec.preparation else _FIRST_THICKNESS)]
         for depth in range(1, LEVELS):
             levels.append(build_level(levels[-1].table, 2.0**depth, 2.0**depth))
         first = levels[0]
         self.voxel_of = first.parent
         self.table = first.table
-        self.columns = channel_columns(recipe.channels)
+        self.columns = channel_columns(spec.channels)
         self.near = torch.from_numpy(first.near)
         self.links = [torch.from_numpy(level.neighbours) for level in levels]
         self.parents = [torch.from_numpy(level.parent) for level in levels[1:]]
@@ -56,10 +56,10 @@ class PointScene(Scene):
         ends = [0, *(int((first.table[:, X] < start).sum()) for start in crop_starts[1:]), len(self)]
         self.parts = [slice(start, end) for start, end in zip(ends, ends[1:], strict=False) if end > start]
         self.measured = self.inputs[0]
-        if recipe.preparation:
+        if spec.preparation:
             corners = [self.positions[part] - self.positions[part].min(axis=0) for part in self.parts]
             self.inputs[0] = torch.from_numpy(
-                np.hstack([np.concatenate(corners) * recipe.voxel, self.table[:, CHANNELS:]])
+                np.hstack([np.concatenate(corners) * spec.voxel, self.table[:, FIRST_CHANNEL:]])
             )
 
     def _first_inputs(self, level: Level, points: np.ndarray) -> Tensor:

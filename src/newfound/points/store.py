@@ -13,10 +13,10 @@ from newfound.core.kernels import kernel
 from newfound.core.spill import Spill
 from newfound.points import ground
 from newfound.points.formats.base import Chunk, Cloud, colour_range
-from newfound.points.recipe import BLOCK, GROUND_CELL, PointRecipe
+from newfound.points.spec import BLOCK, GROUND_CELL, PointSpec
 
 # Columns of a table of points. Lengths are in voxels, and the channels follow.
-X, Y, Z, HEIGHT, TARGET, CHANNELS = range(6)
+X, Y, Z, HEIGHT, TARGET, FIRST_CHANNEL = range(6)
 CHANNEL_WIDTHS = {"returns": 2, "intensity": 1, "normals": 3, "colour": 3}
 TERRAIN_CONTEXT = 4  # blocks
 MAX_BLOCKS = 500_000
@@ -37,7 +37,7 @@ class Run:
 
 
 def channel_columns(channels: list[str]) -> dict[str, slice]:
-    ends = np.cumsum([CHANNELS, *(CHANNEL_WIDTHS[name] for name in channels)]).tolist()
+    ends = np.cumsum([FIRST_CHANNEL, *(CHANNEL_WIDTHS[name] for name in channels)]).tolist()
     return {name: slice(start, end) for name, start, end in zip(channels, ends, ends[1:], strict=False)}
 
 
@@ -47,12 +47,12 @@ class Store:
     The grid is tied to the points themselves, so that moving a cloud moves the grid with it.
     """
 
-    def __init__(self, cloud: Cloud, recipe: PointRecipe, scratch: Path | None, share: "Store | None" = None):
+    def __init__(self, cloud: Cloud, spec: PointSpec, scratch: Path | None, share: "Store | None" = None):
         """Stores that `share` use the same temporary files, so that a thousand inputs need no more than one."""
         self.name = cloud.name
-        self.scale = np.divide(cloud.georeference.metres, recipe.voxel)
-        self.columns = channel_columns(recipe.channels)
-        self.width = CHANNELS + sum(CHANNEL_WIDTHS[name] for name in recipe.channels)
+        self.scale = np.divide(cloud.georeference.metres, spec.voxel)
+        self.columns = channel_columns(spec.channels)
+        self.width = FIRST_CHANNEL + sum(CHANNEL_WIDTHS[name] for name in spec.channels)
         self.rows: Spill = share.rows if share else Spill((np.float32, self.width), scratch)
         self.numbers: Spill = share.numbers if share else Spill(np.int32, scratch)  # each row's point in the input
         self.origin: np.ndarray | None = None
@@ -60,7 +60,7 @@ class Store:
         self.pieces: dict[Key, Spans] = defaultdict(list)
         self.lowest: dict[Key, np.ndarray] = {}
         self.own_blocks: set[Key] = set()
-        self.own_rows = 0  # later rows were borrowed
+        self.own_rows = 0  # later rows are its halo
         self.brightest = 0.0
         self._added = 0
         self._aside = 0  # voxels to a side of the squares that are set aside for validation
@@ -85,7 +85,7 @@ class Store:
         self.own_rows = self.rows.size
         self._added += len(chunk)
 
-    def borrow(self, xyz: np.ndarray, table: np.ndarray, brightest: float) -> None:
+    def add_halo(self, xyz: np.ndarray, table: np.ndarray, brightest: float) -> None:
         """Add an adjacent input's points, after all of this one's."""
         if "colour" in self.columns:
             table[:, self.columns["colour"]] *= colour_range(self.brightest) / colour_range(brightest)

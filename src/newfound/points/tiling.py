@@ -9,14 +9,15 @@ import numpy as np
 from newfound.core.classes import NODATA
 from newfound.core.command import warn
 from newfound.core.compute import in_threads, one_ahead, release_memory
-from newfound.core.kind import Block, Job, Placement
+from newfound.core.kind import Job
+from newfound.core.results import Placement, ResultChunk
 from newfound.core.spill import Spill
-from newfound.points import borders
-from newfound.points.borders import OVERLAP
+from newfound.points import halos
 from newfound.points.formats import open_cloud
 from newfound.points.formats.base import Chunk, Cloud
-from newfound.points.recipe import BLOCK, GROUND_CELL, PointRecipe, labelled_chunks
+from newfound.points.halos import HALO
 from newfound.points.scene import PointScene
+from newfound.points.spec import BLOCK, GROUND_CELL, PointSpec, labelled_chunks
 from newfound.points.store import HEIGHT, TARGET, Key, Store, group_blocks, set_heights
 
 _RESULT = np.dtype([("score", "<f4"), ("target", "<i2"), ("closest", "u1")], align=True)
@@ -25,10 +26,10 @@ _TILES_BETWEEN_RELEASES = 4
 _SPARSER, _DENSER = 5, 50  # beyond these factors, a density is named
 
 
-def predict_cloud(job: Job, recipe: PointRecipe) -> Iterator[Block]:
+def predict_cloud(job: Job, spec: PointSpec) -> Iterator[ResultChunk]:
     cloud = open_cloud(job.source)
     with ExitStack() as stack:
-        store = stack.enter_context(closing(Store(cloud, recipe, job.scratch)))
+        store = stack.enter_context(closing(Store(cloud, spec, job.scratch)))
         results = stack.enter_context(closing(Spill(_RESULT, job.scratch)))
         records = None  # decompressing LAZ twice would cost more than parking its records
         if cloud.record_type is not None:
@@ -36,10 +37,10 @@ def predict_cloud(job: Job, recipe: PointRecipe) -> Iterator[Block]:
         for chunk, targets in stack.enter_context(closing(one_ahead(_read(cloud, job, records)))):
             store.add(chunk, targets, job.labelling)
             job.advance(0.2 * len(chunk) / cloud.count)
-        _check_density(store, recipe)
-        borders.borrow(store, cloud, job.context)
-        label = partial(_label_tile, job, store, recipe, results)
-        for number, done in enumerate(in_threads(label, _tiles(store, store.own_blocks, recipe.tile // BLOCK)), 1):
+        _check_density(store, spec)
+        halos.add_halos(store, cloud, job.halos)
+        label = partial(_label_tile, job, store, spec, results)
+        for number, done in enumerate(in_threads(label, _tiles(store, store.own_blocks, spec.tile // BLOCK)), 1):
             if number % _TILES_BETWEEN_RELEASES == 0:
                 release_memory()
             job.advance(0.6 * done / cloud.count)
@@ -56,7 +57,7 @@ def _read(cloud: Cloud, job: Job, records: Spill | None) -> Iterator[tuple[Chunk
         yield chunk, targets
 
 
-def _in_order(cloud: Cloud, job: Job, store: Store, records: Spill | None, results: Spill) -> Iterator[Block]:
+def _in_order(cloud: Cloud, job: Job, store: Store, records: Spill | None, results: Spill) -> Iterator[ResultChunk]:
     first = 0
     for run, chunk in zip(store.runs, _chunks_again(cloud, store, records), strict=True):
         ordered = np.zeros(run.length, _RESULT)
@@ -65,7 +66,7 @@ def _in_order(cloud: Cloud, job: Job, store: Store, records: Spill | None, resul
         ordered.view(np.int64)[places] = results.read(run.start, run.kept).view(np.int64)  # faster than by fields
         first += run.length
         targets = ordered["target"] if job.labelling else None
-        yield Block(ordered["closest"], ordered["score"], targets, partial(_positions, chunk), chunk)
+        yield ResultChunk(ordered["closest"], ordered["score"], targets, partial(_positions, chunk), chunk)
 
 
 def _positions(chunk: Chunk, index: np.ndarray) -> np.ndarray:
@@ -82,12 +83,12 @@ def _chunks_again(cloud: Cloud, store: Store, records: Spill | None) -> Iterator
         start += run.length
 
 
-def _check_density(store: Store, recipe: PointRecipe) -> None:
-    density = store.own_rows / max(store.area(), 1) / recipe.voxel**2
-    if store.own_rows and not recipe.density / _SPARSER <= density <= recipe.density * _DENSER:
+def _check_density(store: Store, spec: PointSpec) -> None:
+    density = store.own_rows / max(store.area(), 1) / spec.voxel**2
+    if store.own_rows and not spec.density / _SPARSER <= density <= spec.density * _DENSER:
         about = "about" if store.own_rows * GROUND_CELL**2 > 2 * store.area() else "under"  # few share a cell
         warn(
-            f"{store.name}: has {about} {density:.2g} points/m² and the model learned from {recipe.density:.3g}, "
+            f"{store.name}: has {about} {density:.2g} points/m² and the model learned from {spec.density:.3g}, "
             "so its classes and unknowns are unreliable; check its unit (--crs), or train on data like it"
         )
 
@@ -101,12 +102,12 @@ def _tiles(store: Store, blocks: Collection[Key], size: int) -> Iterator[list[Ke
             yield tile
 
 
-def _label_tile(job: Job, store: Store, recipe: PointRecipe, results: Spill, blocks: list[Key]) -> int:
-    x0, y0 = (np.min(blocks, axis=0) * BLOCK - OVERLAP).tolist()
-    x1, y1 = (np.max(blocks, axis=0) * BLOCK + BLOCK + OVERLAP).tolist()
+def _label_tile(job: Job, store: Store, spec: PointSpec, results: Spill, blocks: list[Key]) -> int:
+    x0, y0 = (np.min(blocks, axis=0) * BLOCK - HALO).tolist()
+    x1, y1 = (np.max(blocks, axis=0) * BLOCK + BLOCK + HALO).tolist()
     table, spans = store.fetch(x0, y0, x1, y1, blocks)
     set_heights(table, x0, y0, store.terrain(blocks))
-    scene = PointScene(table, recipe)
+    scene = PointScene(table, spec)
     own = sum(count for _, count in spans)
     voxel_of = scene.voxel_of[:own]
 
@@ -119,10 +120,10 @@ def _label_tile(job: Job, store: Store, recipe: PointRecipe, results: Spill, blo
 
     answered = np.zeros(len(scene), bool)
     answered[voxel_of] = True
-    verdict = job.infer(scene, Placement(answered, xyz, members, partial(_appearance, scene)))
+    result = job.infer(scene, Placement(answered, xyz, members, partial(_appearance, scene)))
     found = np.empty(own, _RESULT)
-    found["score"] = verdict.score[voxel_of]
-    found["closest"] = verdict.closest.astype(np.uint8)[voxel_of]
+    found["score"] = result.score[voxel_of]
+    found["closest"] = result.closest.astype(np.uint8)[voxel_of]
     found["target"] = table[:own, TARGET]
     done = 0
     for start, count in spans:

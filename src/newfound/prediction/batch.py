@@ -9,28 +9,34 @@ from pathlib import Path
 from newfound.core.command import holding_warnings, warn
 from newfound.core.console import say
 from newfound.core.errors import NewfoundError, one_line
+from newfound.core.extent import Extent
 from newfound.core.files import digest
 from newfound.core.identity import files_read, fingerprint
-from newfound.core.kind import Layout, Style
 from newfound.core.outputs import OUR_FOLDER, check_not_inputs, locked
+from newfound.core.results import OutputOptions
 from newfound.core.source import Source
-from newfound.model.context import lenders, loan_path
 from newfound.model.model import Model
+from newfound.prediction.neighbours import halo_path, neighbours_of
 from newfound.prediction.runners import Runner, open_runner
 from newfound.prediction.summary import Summary
-from newfound.prediction.task import Task, Watch, lend
+from newfound.prediction.task import Task, Watch, write_halo
 
 
 @contextmanager
 def predict_batch(
-    model: Model, sources: Sequence[Source], out: Path, style: Style, scheduler: str | None, watch: Watch | None = None
+    model: Model,
+    sources: Sequence[Source],
+    out: Path,
+    options: OutputOptions,
+    scheduler: str | None,
+    watch: Watch | None = None,
 ) -> Iterator[tuple[list[Summary], list[Task]]]:
     """Yield a summary of each input, in order, and the tasks of those that succeeded. `out` stays locked meanwhile."""
     if out.exists() and not out.is_dir():
         raise NewfoundError(f"{out}: is a file; --out names a folder")
     if scheduler:  # workers have other working folders
         sources = [source.absolute() for source in sources]
-    batch = _Batch(model, sources, out.absolute(), style, watch)
+    batch = _Batch(model, sources, out.absolute(), options, watch)
     if not batch.tasks:
         yield batch.outcome()
         return
@@ -45,28 +51,30 @@ def predict_batch(
 
 
 class _Batch:
-    def __init__(self, model: Model, sources: Sequence[Source], out: Path, style: Style, watch: Watch | None) -> None:
+    def __init__(
+        self, model: Model, sources: Sequence[Source], out: Path, options: OutputOptions, watch: Watch | None
+    ) -> None:
         self.sources, self.state = sources, out / OUR_FOLDER
         self.summaries: dict[Source, Summary] = {}
         self.tasks: list[Task] = []
-        self.loans: dict[Path, Source] = {}  # whose border each file of context holds
+        self.halos: dict[Path, Source] = {}  # whose border each file of context holds
 
-        layouts: dict[Source, Layout] = {}
+        extents: dict[Source, Extent] = {}
         warnings: dict[Source, list[str]] = {source: [] for source in sources}
         for source in sources:
             try:
                 with holding_warnings(warnings[source]):
-                    layouts[source] = model.layout(source)
+                    extents[source] = model.extent(source)
             except Exception as error:  # whatever one input brings about, the others go on
                 self._fail(source, error)
         names = _output_names(model, sources)
-        neighbours = lenders(model.kind, list(layouts), list(layouts.values()))
-        for (source, layout), near in zip(layouts.items(), neighbours, strict=True):
-            loans = {loan_path(model.kind, other, self.state): other for other in near}
-            key = digest(model.checksum, style, source.name, fingerprint(source), [path.name for path in loans])
+        neighbours = neighbours_of(model.kind, list(extents), list(extents.values()))
+        for (source, extent), near in zip(extents.items(), neighbours, strict=True):
+            halos = {halo_path(model.kind, other, self.state): other for other in near}
+            key = digest(model.checksum, options, source.name, fingerprint(source), [path.name for path in halos])
             outputs = [out / name for name in names[source]]
-            self.tasks.append(Task(source, layout, out, outputs, style, list(loans), watch, key, warnings[source]))
-            self.loans |= loans
+            self.tasks.append(Task(source, extent, out, outputs, options, list(halos), watch, key, warnings[source]))
+            self.halos |= halos
         inputs = (part for source in sources for path in source.paths for part in files_read(model.kind.name, path))
         check_not_inputs((path for task in self.tasks for path in task.outputs), inputs)
 
@@ -90,7 +98,7 @@ class _Batch:
             else:
                 tasks[place].warnings = result
         try:
-            self._lend(run)
+            self._write_halos(run)
             tasks = self.waiting()
             for place, result in run("Predicting", [task.predict for task in tasks]):
                 (self._fail if isinstance(result, BaseException) else self._settle)(tasks[place].source, result)
@@ -98,25 +106,25 @@ class _Batch:
             for path in self.state.glob("*.npz"):  # with those that a killed run left
                 path.unlink()
 
-    def _lend(self, run: Runner) -> None:
+    def _write_halos(self, run: Runner) -> None:
         """An input goes without the context of a neighbour that is damaged, but not for want of disk or memory."""
-        wanted = sorted({path for task in self.waiting() for path in task.context})
-        wanted = [path for path in wanted if not self._has_failed(self.loans[path]) and not path.exists()]
+        wanted = sorted({path for task in self.waiting() for path in task.halos})
+        wanted = [path for path in wanted if not self._has_failed(self.halos[path]) and not path.exists()]
         errors = {
             wanted[place]: result
-            for place, result in run("Reading borders", [partial(lend, self.loans[path], path) for path in wanted])
+            for place, result in run("Reading halos", [partial(write_halo, self.halos[path], path) for path in wanted])
             if isinstance(result, BaseException)
         }
         for path, error in errors.items():
-            if isinstance(error, NewfoundError) and self.loans[path] not in self.summaries:
-                self._fail(self.loans[path], error)
+            if isinstance(error, NewfoundError) and self.halos[path] not in self.summaries:
+                self._fail(self.halos[path], error)
         for task in self.waiting():
-            for path in [path for path in task.context if not path.exists()]:
-                if not self._has_failed(self.loans[path]) or isinstance(errors.get(path), OSError | MemoryError):
+            for path in [path for path in task.halos if not path.exists()]:
+                if not self._has_failed(self.halos[path]) or isinstance(errors.get(path), OSError | MemoryError):
                     self._fail(task.source, errors[path])
                     break
-                task.context.remove(path)
-                task.warnings.append(f"{task.source}: had no context from {self.loans[path]}, which failed")
+                task.halos.remove(path)
+                task.warnings.append(f"{task.source}: had no context from {self.halos[path]}, which failed")
 
     def _has_failed(self, source: Source) -> bool:
         return source in self.summaries and bool(self.summaries[source].error)

@@ -10,6 +10,7 @@ from typing import Any
 from newfound.core.command import holding_warnings, one_command, warn
 from newfound.core.console import Advance, progress, say, unwatched
 from newfound.core.errors import NewfoundError
+from newfound.core.process import tune_process
 from newfound.model.model import Model
 
 Work = Callable[[Model, Advance], Any]
@@ -71,7 +72,10 @@ def _run_on_cluster(client: Any, run: Callable, title: str, jobs: Sequence[Work]
                 yield waiting.pop(future), result
 
 
-_load = lru_cache(maxsize=1)(Model.load)
+@lru_cache(maxsize=1)
+def _load(stored: Path, device: str | None) -> Model:
+    tune_process()
+    return Model.load(stored, device)
 
 
 def _run_on_worker(stored: Path, device: str | None, job: Work) -> tuple[Any, list[str]]:

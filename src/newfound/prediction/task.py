@@ -11,10 +11,11 @@ import numpy as np
 from newfound.core.classes import NODATA, UNKNOWN
 from newfound.core.command import holding_warnings, warn
 from newfound.core.console import Advance
+from newfound.core.extent import Extent
 from newfound.core.files import atomic
 from newfound.core.identity import content
-from newfound.core.kind import Block, Layout, Style, count_bytes
 from newfound.core.outputs import OUR_FOLDER, PREDICTION, Claim, Origin
+from newfound.core.results import OutputOptions, ResultChunk, count_bytes
 from newfound.core.source import Source
 from newfound.model.model import Model, Watcher
 from newfound.prediction.summary import LIKELY_CAUSES, MOSTLY_UNKNOWN, Summary
@@ -28,11 +29,11 @@ class Task:
     """All that a worker needs to predict one input."""
 
     source: Source
-    layout: Layout
+    extent: Extent
     out: Path
     outputs: list[Path]
-    style: Style
-    context: list[Path]  # what adjacent inputs lend it
+    options: OutputOptions
+    halos: list[Path]  # the points of adjacent inputs that lie near it
     watch: Watch | None
     key: str  # changes with anything that the result depends on
     warnings: list[str]  # so far
@@ -65,18 +66,18 @@ class Task:
     def predict(self, model: Model, advance: Advance) -> Summary:
         counts, result = np.zeros(256, np.int64), dict[str, Any](key=self.key, content=content(self.source))
 
-        def counted(blocks: Iterator[Block]) -> Iterator[Block]:
-            for block in blocks:
-                counts[:] += count_bytes(self.style.codes(block)[0].ravel())
-                yield block
+        def counted(chunks: Iterator[ResultChunk]) -> Iterator[ResultChunk]:
+            for chunk in chunks:
+                counts[:] += count_bytes(self.options.codes(chunk)[0].ravel())
+                yield chunk
 
         with self.claim.writing(result) as paths, holding_warnings(self.warnings), ExitStack() as stack:
             watcher = None
             if self.watch:
                 watcher = stack.enter_context(self.watch(model, self, stack.enter_context(atomic(self.notes))))
             scratch = self.out / OUR_FOLDER
-            blocks = model.blocks(self.source, watcher, context=self.context, scratch=scratch, advance=advance)
-            model.kind.write(self.source, counted(stack.enter_context(closing(blocks))), paths, self.style)
+            chunks = model.chunks(self.source, watcher, halos=self.halos, scratch=scratch, advance=advance)
+            model.kind.write(self.source, counted(stack.enter_context(closing(chunks))), paths, self.options)
             result["summary"] = self._figures(model, counts)
         return self._summary(result, skipped=False)
 
@@ -94,7 +95,7 @@ class Task:
         return {"count": total, "shares": by_class, "unknown": float(shares[UNKNOWN]), "warnings": self.warnings}
 
 
-def lend(source: Source, path: Path, model: Model, advance: Advance) -> None:
+def write_halo(source: Source, path: Path, model: Model, advance: Advance) -> None:
     with holding_warnings([]):  # they are given with the input's own result
-        model.kind.lend(source, path)
+        model.kind.write_halo(source, path)
     advance(1)

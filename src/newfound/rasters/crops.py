@@ -11,13 +11,15 @@ from torch.nn.functional import interpolate
 
 from newfound.core.classes import OTHER, REMOVED, UNLABELLED, Labelling
 from newfound.core.console import progress
+from newfound.core.counts import tally
+from newfound.core.crops import Crops, Places
 from newfound.core.graph import pick_objects
-from newfound.core.kind import Crops, Places, tally
 from newfound.core.source import Source
 from newfound.core.spill import Spill
+from newfound.rasters.defaults import DEFAULTS
 from newfound.rasters.outliers import paint
-from newfound.rasters.recipe import RasterRecipe, View, open_view
 from newfound.rasters.scene import RasterScene
+from newfound.rasters.spec import RasterSpec, View, open_view
 
 _SQUARE = 128  # pixels to a side of a stored square
 _STRIP = 32  # squares read at once
@@ -26,20 +28,18 @@ _STRIP = 32  # squares read at once
 class RasterCrops(Crops):
     """Squares of bands are stored as float16, with the targets as one more band and REMOVED on nodata."""
 
-    size = 224
+    size = DEFAULTS.crop
 
-    def __init__(
-        self, sources: Sequence[Source], labelling: Labelling, recipe: RasterRecipe, scratch: Path | None
-    ) -> None:
-        self.recipe = recipe
+    def __init__(self, sources: Sequence[Source], labelling: Labelling, spec: RasterSpec, scratch: Path | None) -> None:
+        self.spec = spec
         self.counts = {}
-        self.squares = Spill((np.float16, (len(recipe.used) + 1, _SQUARE, _SQUARE)), scratch)
+        self.squares = Spill((np.float16, (len(spec.used) + 1, _SQUARE, _SQUARE)), scratch)
         self.grids: list[tuple[int, tuple[int, int]]] = []  # each input's first square, and its shape
         self.listed: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
         self.unmatched = Counter()
         with progress("Preparing", len(sources)) as advance:
             for source in sources:
-                with open_view(source, recipe, labelling) as view:
+                with open_view(source, spec, labelling) as view:
                     self._store(view)
                     self.unmatched.update(view.labels.unmatched if view.labels else {})
                 advance(1)
@@ -73,17 +73,17 @@ class RasterCrops(Crops):
         stack = torch.stack(crops)
         labels = stack[:, -1].short()
         valid = labels != REMOVED
-        return RasterScene(stack[:, :-1] * valid[:, None], valid, labels.where(valid, UNLABELLED), self.recipe.cell)
+        return RasterScene(stack[:, :-1] * valid[:, None], valid, labels.where(valid, UNLABELLED), self.spec.cell)
 
     def outliers(self, rng: np.random.Generator) -> RasterScene:
-        image = torch.stack([paint(rng, len(self.recipe.used), 96) for _ in range(16)])
+        image = torch.stack([paint(rng, len(self.spec.used), 96) for _ in range(16)])
         labels = torch.full(image[:, 0].shape, OTHER, dtype=torch.int16)
-        return RasterScene(image, labels == OTHER, labels, self.recipe.cell)
+        return RasterScene(image, labels == OTHER, labels, self.spec.cell)
 
     def _crop(self, rng: np.random.Generator, target: int, size: int, augment: bool) -> Tensor:
         number, top, left = self.places.draw(target, rng)
         first, shape = self.grids[number]
-        side = round(size * np.exp(rng.uniform(-0.6, 0.5))) if augment and not self.recipe.flips_only else size
+        side = round(size * np.exp(rng.uniform(-0.6, 0.5))) if augment and not self.spec.flips_only else size
         top, left = (
             int(np.clip(corner + rng.integers(_SQUARE) - side // 2, 0, max(length - side, 0)))
             for corner, length in zip((top, left), shape, strict=True)
@@ -102,9 +102,9 @@ class RasterCrops(Crops):
             return crop
         crop = _resize(crop, (size, size)).rot90(int(rng.integers(4)), (1, 2))
         crop = crop.flip(2) if rng.random() < 0.5 else crop
-        if self.recipe.flips_only:
+        if self.spec.flips_only:
             return crop
-        light = crop[: len(crop) - 1 - (self.recipe.has_height and self.recipe.used[-1] == self.recipe.bands - 1)]
+        light = crop[: len(crop) - 1 - (self.spec.has_height and self.spec.used[-1] == self.spec.bands - 1)]
         gains = np.exp(rng.normal(0, 0.12) + rng.normal(0, 0.03, (len(light), 1, 1)))
         light.copy_(light.abs().add_(1e-6).log_().mul_(float(np.exp(rng.normal(0, 0.15)))).exp_().copysign_(light))
         light *= torch.from_numpy(gains).float()

@@ -7,17 +7,21 @@ from typing import Any, Self
 
 from newfound.core.backbone import Backbone
 from newfound.core.classes import REMOVED, Labelling
-from newfound.core.kind import Block, Job, Kind, LabelCounts, Layout, Probe, Style, tally
+from newfound.core.counts import LabelCounts, tally
+from newfound.core.extent import Extent
+from newfound.core.kind import Job, Kind, Probe
+from newfound.core.results import OutputOptions, ResultChunk
 from newfound.core.settings import Settings
 from newfound.core.side_files import GDAL_NOTES
 from newfound.core.source import Source
 from newfound.rasters.backbones import BACKBONES
 from newfound.rasters.crops import RasterCrops
+from newfound.rasters.defaults import DEFAULTS
 from newfound.rasters.labels import open_labels
 from newfound.rasters.likeness import check_likeness
 from newfound.rasters.opening import further_files, open_raster
-from newfound.rasters.raster import BLOCK_ROWS, windows_over
-from newfound.rasters.recipe import RasterRecipe, choose_recipe, open_view
+from newfound.rasters.raster import STRIP_ROWS, windows_over
+from newfound.rasters.spec import RasterSpec, choose_spec, open_view
 from newfound.rasters.windows import predict_raster
 
 _COUNTED_COLUMNS = 1 << 14  # at a time
@@ -25,19 +29,20 @@ _COUNTED_COLUMNS = 1 << 14  # at a time
 
 class Rasters(Kind):
     name = "rasters"
-    default_backbone = "mobilenetv4_conv_small.e2400_r224_in1k"
-    default_batch = 8
-    steps_per_root_crop = 30
+    defaults = DEFAULTS
+    has_heights = False
+    has_classification = False
+    repeats_shapes = True
     elements = "pixels"
     likely_causes = (
         "other bands or another order of them, another sensor, season or pixel size, or fill values (--nodata)"
     )
-    Recipe = RasterRecipe
-    recipe: RasterRecipe
+    Spec = RasterSpec
+    spec: RasterSpec
 
     @classmethod
     def survey(cls, sources: Sequence[Source], labelling: Labelling, settings: Settings) -> Self:
-        return cls(choose_recipe(sources, labelling, settings.inputs).model_dump())
+        return cls(choose_spec(sources, labelling, settings.inputs).model_dump())
 
     @staticmethod
     def describe(source: Source) -> dict[str, Any]:
@@ -59,35 +64,38 @@ class Rasters(Kind):
     def count(source: Source, labelling: Labelling) -> LabelCounts:
         counts: dict[int, int] = {}
         with open_raster(source) as raster, open_labels(source, raster, labelling) as labels:
-            for window in windows_over(raster.shape, BLOCK_ROWS, _COUNTED_COLUMNS):
+            for window in windows_over(raster.shape, STRIP_ROWS, _COUNTED_COLUMNS):
                 targets = labels.read(window)
                 if (targets >= 0).any():
                     targets[~raster.valid(window)] = REMOVED
                 tally(targets, counts)
             return LabelCounts(Counter(counts), labels.unmatched)
 
+    @staticmethod
+    def backbone_class(name: str) -> type[Backbone]:
+        return BACKBONES[name if name in BACKBONES else "timm"]
+
     def backbone(self, settings: Settings, classes: int, fresh: bool) -> Backbone:
-        name = str(settings.backbone)
-        return BACKBONES[name if name in BACKBONES else "timm"](len(self.recipe.used), classes, settings, fresh)
+        return self.backbone_class(str(settings.backbone))(len(self.spec.used), classes, settings, fresh)
 
     def crops(self, sources: Sequence[Source], labelling: Labelling, scratch: Path | None) -> RasterCrops:
-        return RasterCrops(sources, labelling, self.recipe, scratch)
+        return RasterCrops(sources, labelling, self.spec, scratch)
 
-    def layout(self, source: Source) -> Layout:
-        with open_view(source, self.recipe) as view:
-            grid, pixels = view.raster.grid, self.recipe.cell**2 * view.stretch[0] * view.stretch[1]
+    def extent(self, source: Source) -> Extent:
+        with open_view(source, self.spec) as view:
+            grid, pixels = view.raster.grid, self.spec.cell**2 * view.stretch[0] * view.stretch[1]
         step = (pixels * abs(grid.transform.determinant)) ** 0.5
         area = pixels * (grid.pixel_size[0] * grid.pixel_size[1] if grid.pixel_size else 1)
         on_earth = grid.is_placed and grid.crs and (grid.crs.is_projected or grid.crs.is_geographic)
         crs = grid.crs.to_wkt() if on_earth else None
-        return Layout(grid.shape, crs, grid.bounds(), (step, step, step), area, grid.is_placed, grid.orientation != 1)
+        return Extent(grid.shape, crs, grid.bounds(), (step, step, step), area, grid.is_placed, grid.orientation != 1)
 
     def check(self, source: Source, probe: Probe) -> None:
-        with open_raster(source, self.recipe.bands) as raster:
-            check_likeness(raster, self.recipe)
+        with open_raster(source, self.spec.bands) as raster:
+            check_likeness(raster, self.spec)
 
-    def predict(self, job: Job) -> Iterator[Block]:
-        return predict_raster(job, self.recipe)
+    def predict(self, job: Job) -> Iterator[ResultChunk]:
+        return predict_raster(job, self.spec)
 
     @staticmethod
     def output_names(source: Source, keep_suffix: bool) -> list[str]:
@@ -95,9 +103,11 @@ class Rasters(Kind):
         rasters = [f"{stem}.classes.tif", f"{stem}.score.tif"]
         return [*rasters, *(name + GDAL_NOTES for name in rasters)]
 
-    def write(self, source: Source, blocks: Iterable[Block], paths: Sequence[Path], style: Style) -> None:
+    def write(
+        self, source: Source, chunks: Iterable[ResultChunk], paths: Sequence[Path], options: OutputOptions
+    ) -> None:
         from newfound.rasters.writer import write_rasters
 
         with open_raster(source) as raster:
             grid = raster.grid
-        write_rasters(grid, blocks, paths, style)
+        write_rasters(grid, chunks, paths, options)

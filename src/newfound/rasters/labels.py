@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from newfound.core.classes import OTHER, REMOVED, UNLABELLED, Labelling
+from newfound.core.classes import IGNORED, REMOVED, UNLABELLED, Labelling
 from newfound.core.errors import NewfoundError
 from newfound.core.isolation import Isolated
 from newfound.core.source import VECTOR_SUFFIXES, Source
@@ -17,7 +17,7 @@ from newfound.rasters.raster import Grid, Raster, Shape, Window, nearest
 
 Reader = Callable[[Window, Shape], np.ndarray]
 # What one label file can say of a pixel that has no class in it. Of several files, the highest word holds.
-OUTSIDE, EMPTY, UNMATCHED = range(OTHER - 3, OTHER)
+OUTSIDE, EMPTY, UNMATCHED = range(IGNORED - 3, IGNORED)
 _ASIDE_BLOCK = 128  # pixels to a side of the blocks that are set aside for validation
 
 
@@ -84,7 +84,7 @@ class _LabelFiles:
             for item in (item for item in source.labels if item not in vectors):
                 from newfound.rasters.masks import Mask
 
-                self.readers.append(Mask(item, source.layout, grid, labelling, self._unmatched, stack))
+                self.readers.append(Mask(item, grid, labelling, self._unmatched, stack))
             if vectors:
                 from newfound.rasters.polygons import Polygons
 

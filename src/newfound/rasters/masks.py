@@ -25,16 +25,10 @@ _MOST_LISTED = 1000  # distinct unmatched values that are counted by name in a w
 
 class Mask:
     def __init__(
-        self,
-        label: LabelFile,
-        layout: str | None,
-        grid: Grid,
-        labelling: Labelling,
-        unmatched: Counter[str],
-        stack: ExitStack,
+        self, label: LabelFile, grid: Grid, labelling: Labelling, unmatched: Counter[str], stack: ExitStack
     ) -> None:
         """Values that are no class's are counted into `unmatched`."""
-        self.path, self.layout, self.labelling, self.unmatched = label.path, layout, labelling, unmatched
+        self.path, self.repair, self.labelling, self.unmatched = label.path, label.repair, labelling, unmatched
         with reading(self.path, "a label raster"), gdal.gdal_settings():
             stored = gdal.open_dataset(self.path, stack)
             self.nodata, self.is_lossy = stored.nodata, gdal.is_lossy(stored)
@@ -78,9 +72,8 @@ class Mask:
         if stored.dtype.kind == "f":
             outside, stored = outside | np.isnan(stored[0]), np.nan_to_num(stored).clip(-(2**30), 2**30)
         transparent = stored[-1] == 0 if len(stored) in (2, 4) else np.zeros(shape, bool)
-        stored = stored[: 1 if len(stored) < 3 or self.layout == "houston" else 3].astype(np.int32)
-        if self.layout == "isprs":  # some masks have colours far off the palette
-            stored = np.where(stored >= _HALF_BRIGHT, 255, 0)
+        stored = stored[: 1 if len(stored) < 3 else 3].astype(np.int32)
+        stored = self.repair(stored) if self.repair else stored
         is_nodata = stored[0] == self.nodata if len(stored) == 1 else np.zeros(shape, bool)
         if self.only is not None:
             is_on = (stored.max(axis=0) >= self.faintest) & ~transparent & ~is_nodata

@@ -11,7 +11,7 @@ from affine import Affine
 from newfound.core.errors import NewfoundError
 
 MAX_BANDS = 512
-BLOCK_ROWS = 256  # results come in bands of this many rows, which are the output files' tiles
+STRIP_ROWS = 256  # results come in bands of this many rows, which are the output files' tiles
 _SAMPLE_SIDE, _SAMPLES_ACROSS = 128, 4
 
 Shape = tuple[int, int]

@@ -113,7 +113,7 @@ class Stack:
             stack.enter_context(gdal.gdal_settings())
             first = gdal.open_dataset(source.files[0], stack)
             first = gdal.upright(first) if source.upright else first
-            self.grid = gdal.grid_of(first, source.crs, by_pixel=source.layout == "isprs")
+            self.grid = gdal.grid_of(first, source.crs, source.by_pixel)
             self.layers = [_Layer(first)]
             for path in (*source.files[1:], *([source.height] if source.height else [])):
                 with reading(path, "a raster"):

@@ -1,5 +1,6 @@
 """A raster as a scene, whose elements are cells: squares of a few pixels, in row-major order."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Self
 
@@ -13,7 +14,6 @@ from newfound.core.scene import Scene
 from newfound.rasters.descriptors import PATCH, box, describe, detail
 
 MULTIPLE = 32  # sizes are padded to this, the coarsest stride of any backbone
-_EDGE = 0.04  # a difference of colour, in roots of the full range
 _OFFSETS = [(down, across) for down in range(-2, 3) for across in range(-2, 3) if down**2 + across**2 <= 5]
 
 
@@ -122,14 +122,15 @@ class RasterScene(Scene):
             both = box(both, 3)
         return flat(both[:, :-1] / both[:, -1:].clamp_min(1e-12))
 
-    def pool(self, values: Tensor, rounds: int) -> Tensor:
+    def pool(self, values: Tensor, rounds: int, diffusion: Mapping[str, float]) -> Tensor:
         """Values diffuse between adjacent cells, and hardly at all across a change of colour."""
         colours, valid = resized(self.image, self.shape).clamp_min(0).sqrt(), self.valid.view(-1, *self.shape)
         maps, ways = values.view(-1, *self.shape).clone(), []
         for axis, size in zip((1, 2), self.shape, strict=True):
-            alike = (-colours.diff(dim=axis + 1).square().mean(1) / _EDGE**2).exp()
+            alike = (-colours.diff(dim=axis + 1).square().mean(1) / diffusion["edge"] ** 2).exp()
             both = valid.narrow(axis, 0, size - 1) & valid.narrow(axis, 1, size - 1)
-            ways.append((maps.narrow(axis, 0, size - 1), maps.narrow(axis, 1, size - 1), (0.32 * alike + 0.013) * both))
+            conduction = (diffusion["conduction"] * alike + diffusion["leak"]) * both
+            ways.append((maps.narrow(axis, 0, size - 1), maps.narrow(axis, 1, size - 1), conduction))
         for _ in range(rounds):
             for before, after, conduction in ways:
                 flow = (after - before).mul_(conduction)

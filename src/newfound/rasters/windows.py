@@ -9,10 +9,11 @@ import numpy as np
 from newfound.core.classes import NODATA, REMOVED
 from newfound.core.compute import in_threads
 from newfound.core.kernels import kernel
-from newfound.core.kind import Block, Job, Placement
-from newfound.rasters.raster import BLOCK_ROWS, Raster, Window
-from newfound.rasters.recipe import RasterRecipe, View, open_view
+from newfound.core.kind import Job
+from newfound.core.results import Placement, ResultChunk
+from newfound.rasters.raster import STRIP_ROWS, Raster, Window
 from newfound.rasters.scene import RasterScene, as_rgb, flat, resized
+from newfound.rasters.spec import RasterSpec, View, open_view
 
 OVERLAP = 128  # pixels that adjacent windows share
 Span = tuple[int, int]
@@ -33,10 +34,10 @@ def _ramp(span: Span, size: int, cell: int) -> np.ndarray:
     return np.broadcast_to(np.clip(inside / (OVERLAP / 2) - 0.5, 0, 1), middles.shape).astype(np.float32)
 
 
-def predict_raster(job: Job, recipe: RasterRecipe) -> Iterator[Block]:
-    with open_view(job.source, recipe, job.labelling) as view:
-        cell, raster = recipe.cell, view.raster
-        down, across = (spans(size, recipe.tile) for size in view.shape)
+def predict_raster(job: Job, spec: RasterSpec) -> Iterator[ResultChunk]:
+    with open_view(job.source, spec, job.labelling) as view:
+        cell, raster = spec.cell, view.raster
+        down, across = (spans(size, spec.tile) for size in view.shape)
         results = in_threads(partial(_label_window, job, view), product(down, across))
         # The cells whose centres each pixel's own lies between.
         rows, columns = (
@@ -57,9 +58,9 @@ def predict_raster(job: Job, recipe: RasterRecipe) -> Iterator[Block]:
                 job.advance(1 / len(down) / len(across))
             ready = len(rows)
             if bottom < view.shape[0]:
-                ready = int(np.searchsorted(rows, (bottom - OVERLAP) // cell - 1)) // BLOCK_ROWS * BLOCK_ROWS
-            for start in range(written, ready, BLOCK_ROWS):
-                yield _block(view, band, start, rows[start : start + BLOCK_ROWS] - first, columns)
+                ready = int(np.searchsorted(rows, (bottom - OVERLAP) // cell - 1)) // STRIP_ROWS * STRIP_ROWS
+            for start in range(written, ready, STRIP_ROWS):
+                yield _block(view, band, start, rows[start : start + STRIP_ROWS] - first, columns)
             written = max(written, ready)
             if written < len(rows):
                 band, first = None if band is None else band[int(rows[written]) - first :], int(rows[written])
@@ -71,20 +72,20 @@ def _label_window(job: Job, view: View, where: tuple[Span, Span]) -> np.ndarray 
     image, valid, _ = view.read(top, left, bottom - top, right - left)
     if not valid.any():
         return None
-    cell = view.recipe.cell
+    cell = view.spec.cell
     scene = RasterScene(image[None], valid[None], None, cell)
     down, across = (_ramp(span, size, cell) for span, size in zip(where, view.shape, strict=True))
     usable = scene.valid.numpy().reshape(scene.shape)
     own = np.zeros(scene.shape, bool)
     own[: len(down), : len(across)] = (down[:, None] >= 0.5) & (across >= 0.5)
-    verdict = job.infer(scene, _placement(view, scene, top, left, (own & usable).ravel()))
-    values = np.concatenate([verdict.logits, verdict.score[:, None], np.ones((len(scene), 1), np.float32)], axis=1)
+    result = job.infer(scene, _placement(view, scene, top, left, (own & usable).ravel()))
+    values = np.concatenate([result.logits, result.score[:, None], np.ones((len(scene), 1), np.float32)], axis=1)
     values = values.reshape(*scene.shape, -1)[: len(down), : len(across)]
     return values * (down[:, None] * across * usable[: len(down), : len(across)])[..., None]
 
 
 def _placement(view: View, scene: RasterScene, top: int, left: int, own: np.ndarray) -> Placement:
-    cell, raster = view.recipe.cell, view.raster
+    cell, raster = view.spec.cell, view.raster
 
     def xyz() -> np.ndarray:
         columns, rows, _ = scene.positions.T.astype(np.float64) * cell + cell / 2
@@ -121,7 +122,7 @@ def _locate(raster: Raster, rows: np.ndarray, columns: np.ndarray) -> np.ndarray
     return np.stack([x, y, np.zeros(len(x))], axis=1)
 
 
-def _block(view: View, band: np.ndarray | None, top: int, rows: np.ndarray, columns: np.ndarray) -> Block:
+def _block(view: View, band: np.ndarray | None, top: int, rows: np.ndarray, columns: np.ndarray) -> ResultChunk:
     raster = view.raster
     window = Window(0, top, len(columns), len(rows))
     valid = raster.valid(window)
@@ -135,7 +136,7 @@ def _block(view: View, band: np.ndarray | None, top: int, rows: np.ndarray, colu
     def xyz(index: np.ndarray) -> np.ndarray:
         return _locate(raster, top + index // len(columns) + 0.5, index % len(columns) + 0.5)
 
-    return Block(closest, score, targets, xyz, window)
+    return ResultChunk(closest, score, targets, xyz, window)
 
 
 @kernel

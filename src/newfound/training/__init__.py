@@ -1,1 +1,1 @@
-"""Training: the Lightning loop, and the steps from a dataset to a calibrated model."""
+"""Training: the loop, and the steps from a dataset to a calibrated model."""

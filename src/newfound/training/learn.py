@@ -9,29 +9,31 @@ from typing import Annotated, Any
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from newfound.core.backbone import Output
-from newfound.core.classes import UNLABELLED, Class, Labelling, plain, select
+from newfound.core.classes import IGNORED, UNLABELLED, Class, Labelling, plain, select
 from newfound.core.command import warn
+from newfound.core.compute import seeded
+from newfound.core.crops import Crops
 from newfound.core.errors import NewfoundError
 from newfound.core.files import digest
 from newfound.core.identity import fingerprint
-from newfound.core.kind import Crops
 from newfound.core.scene import Scene
 from newfound.core.settings import Schema, Training
 from newfound.core.source import Source
 from newfound.datasets.census import thin_classes
 from newfound.datasets.dataset import Dataset
 from newfound.learners import LEARNERS
-from newfound.learners.base import Situation
+from newfound.learners.base import LearningTask
 from newfound.model.file import lineage_step
 from newfound.model.model import Model
 from newfound.model.network import Network
 from newfound.training.loop import Phase, run_phase
-from newfound.training.refit import Comparison, carry_memory
+from newfound.training.refit import Comparison, carry_bank
 from newfound.training.sampling import SAMPLES, balanced, collect
 
-_STEP_SHARE, _RATE_SHARE = 0.28, 1.2  # of training's
+_STEP_SHARE, _RATE_SHARE = 0.28, 1.2  # of training's: with the refitting, learning then takes about half as long
 _FEWEST_STEPS, _MOST_STEPS = 100, 5000
 
 
@@ -47,8 +49,8 @@ class Options(Schema):
 
 
 @dataclass
-class Lesson:
-    """New labels. The labelling numbers the model's classes first, then the new ones; OTHER teaches nothing."""
+class NewLabels:
+    """New labels. The labelling numbers the model's classes first, then the new ones; IGNORED teaches nothing."""
 
     name: str
     classes: tuple[Class, ...]  # the new ones
@@ -58,7 +60,7 @@ class Lesson:
     complete: bool = False
 
 
-def dataset_lesson(model: Model, dataset: Dataset, add: Sequence[str]) -> Lesson:
+def labels_from_dataset(model: Model, dataset: Dataset, add: Sequence[str]) -> NewLabels:
     if not add:
         raise NewfoundError(f"{dataset.name}: name the classes to learn from it, as in --add building")
     new = select(add, dataset.classes)
@@ -77,68 +79,67 @@ def dataset_lesson(model: Model, dataset: Dataset, add: Sequence[str]) -> Lesson
     targets = tuple(len(model.classes) + new.index(item) if item in new else UNLABELLED for item in dataset.classes)
     sources = dataset.split("train", "val")
     validation = dataset.splits.get("val", ()) if "train" in dataset.splits else ()
-    return Lesson(
+    return NewLabels(
         dataset.name, tuple(numbered), Labelling(dataset.classes, targets), sources, validation, dataset.exhaustive
     )
 
 
-def learn_lesson(model: Model, lesson: Lesson, options: Options, work: Path) -> tuple[Model, dict[str, Any]]:
+def learn_labels(model: Model, labels: NewLabels, options: Options, work: Path) -> tuple[Model, dict[str, Any]]:
     LEARNERS[options.learner]
-    for source in (*lesson.sources, *lesson.validation):
-        model.layout(source)
+    for source in (*labels.sources, *labels.validation):
+        model.extent(source)
         model.check(source)
-    with ExitStack() as stack:
-        crops = checks = stack.enter_context(closing(model.kind.crops(lesson.sources, lesson.labelling, work)))
-        for label, item in enumerate(lesson.classes, len(model.classes)):
+    with ExitStack() as stack, seeded(options.seed):
+        crops = checks = stack.enter_context(closing(model.kind.crops(labels.sources, labels.labelling, work)))
+        for label, item in enumerate(labels.classes, len(model.classes)):
             if label not in crops.counts:
                 raise NewfoundError(
-                    f"{lesson.name}: nothing in its training data is labelled '{item.name}'; label some"
+                    f"{labels.name}: nothing in its training data is labelled '{item.name}'; label some"
                 )
         new_counts = {label - len(model.classes): count for label, count in crops.counts.items()}
-        for text in thin_classes(lesson.classes, new_counts, model.kind.elements):
+        for text in thin_classes(labels.classes, new_counts, model.kind.elements):
             warn(text)
         taught = sorted(label for label in crops.counts if label >= 0)
-        if lesson.validation:
-            aside = stack.enter_context(closing(model.kind.crops(lesson.validation, lesson.labelling, work)))
+        if labels.validation:
+            aside = stack.enter_context(closing(model.kind.crops(labels.validation, labels.labelling, work)))
             checks = aside if aside.counts.keys() >= crops.counts.keys() else crops
-        student = _train(model, lesson, options, crops, taught, work)
+        student = _train(model, labels, options, crops, taught, work)
 
         torch.manual_seed(options.seed)
-        classes = (*model.classes, *lesson.classes)
-        memory = carry_memory(model, student.for_prediction(model.device), crops, checks, taught, options.seed)
-        student.detector.fit(memory)
+        classes = (*model.classes, *labels.classes)
+        bank = carry_bank(model, student.for_prediction(model.device), crops, checks, taught, options.seed)
+        student.fit(bank)
         step = lineage_step(
-            "learn", lesson.name, lesson.classes, lesson.sources, method=options.learner, parent=model.checksum
+            "learn", labels.name, labels.classes, labels.sources, method=options.learner, parent=model.checksum
         )
         card = model.card.model_copy(
             update={"classes": classes, "calibration": None, "lineage": [*model.card.lineage, step]}
         )
-        learned = Model(card, student, memory, model.device_name)
+        learned = Model(card, student, bank, model.device_name)
         comparison = Comparison(model, learned, checks, taught, seen=checks is crops)
     figures = comparison.figures() | {"measured_on": "its training data" if checks is crops else "validation data"}
     return learned.calibrated_on(comparison.known()), figures
 
 
-def _train(model: Model, lesson: Lesson, options: Options, crops: Crops, taught: list[int], work: Path) -> Network:
+def _train(model: Model, labels: NewLabels, options: Options, crops: Crops, taught: list[int], work: Path) -> Network:
     training, old = model.card.settings.training, len(model.classes)
     if not options.as_trained:
         training = Training(batch=training.batch, crop=training.crop, weight_decay=0)
-    torch.manual_seed(options.seed)
-    student = _widened(model, len(lesson.classes))
+    student = _widened(model, len(labels.classes))
 
     def score(scene: Scene, output: Output) -> Tensor:
         with torch.autocast(model.device.type, enabled=False):
-            raw = model.ready.detector.score(scene, output)
-        return torch.from_numpy(model.verdict(output, raw).score).to(model.device)
+            raw = model.ready.score(scene, output)
+        return torch.from_numpy(model.result(output, raw).score).to(model.device)
 
     learner = LEARNERS[options.learner](
-        Situation(
+        LearningTask(
             old,
-            len(lesson.classes),
+            len(labels.classes),
             options.temperature,
             crops.counts,
-            lesson.complete,
-            model.memory.train,
+            labels.complete,
+            model.bank.train,
             lambda labels: collect(model.ready, balanced(crops, 2, None, labels), labels, SAMPLES, options.seed, score),
             score,
         )
@@ -152,46 +153,66 @@ def _train(model: Model, lesson: Lesson, options: Options, crops: Crops, taught:
         total = learner.loss(scene, output, teacher)
         if detector.tuning_share:
             agreed = scene.valid & (scene.labels == UNLABELLED) & (output.logits.argmax(1) < old)
-            total = total + detector.upkeep(
-                scene.relabelled(teacher.logits.argmax(1).where(agreed, scene.labels)), output
-            )
+            relabelled = scene.relabelled(teacher.logits.argmax(1).where(agreed, scene.labels))
+            total = total + detector.open_set_loss(relabelled, output if detector.tunes_backbone else output.detached())
+        if student.other:
+            total = total + _other_loss(scene, student.other(output.hidden.detach()), output.logits.detach(), teacher)
         return total
 
     # Half of the crops are centred on the new classes, and the rest on whatever else there is.
     new, rest = [label for label in taught if label >= old], [label for label in taught if label < old]
     rest += [UNLABELLED] * (2 * len(rest) or 1) * (UNLABELLED in crops.counts)
     centres = new * max(len(rest), 1) + rest * max(len(new), 1)
+    steps = options.steps or _steps(model, labels, options.epochs)
+    heads = [*([detector] if detector.tuning_share else []), *([student.other] if student.other else [])]
     phase = Phase(
         "Learning",
-        options.steps or _steps(model, lesson, options.epochs),
+        range(steps),
+        steps,
         options.learning_rate or _RATE_SHARE * student.backbone.learning_rate,
         training,
-        balanced(crops, training.crops_per_device(model.kind.default_batch), training.crop, centres),
+        balanced(crops, training.crops_per_device(), training.crop, centres),
         loss,
-        [learner.trained(student.backbone), *([detector] if detector.tuning_share else [])],
+        [learner.trained(student.backbone), *heads],
         options.seed,
     )
-    key = digest(model.checksum, [fingerprint(source) for source in lesson.sources], lesson.labelling, options)
+    key = digest(model.checksum, [fingerprint(source) for source in labels.sources], labels.labelling, options)
     run_phase(student, phase, model.device, work / key)
     return student
 
 
-def _steps(model: Model, lesson: Lesson, epochs: int | None) -> int:
+def _other_loss(scene: Scene, other: Tensor, logits: Tensor, teacher: Output) -> Tensor:
+    """The "none of these" output follows the backbone as that moves, and gives up what is now a class."""
+    assert teacher.other is not None
+    is_new = logits.argmax(1) >= teacher.logits.shape[1]
+    was_other = (teacher.other[:, 0] - teacher.logits.logsumexp(1)).sigmoid()
+    target = was_other * ((scene.labels == UNLABELLED) & ~is_new)
+    errors = binary_cross_entropy_with_logits(other[:, 0].float() - logits.logsumexp(1), target, reduction="none")
+    counted = scene.valid & (scene.labels != IGNORED)
+    return (errors * counted).sum() / counted.sum().clamp_min(1)
+
+
+def _steps(model: Model, labels: NewLabels, epochs: int | None) -> int:
     settings = model.card.settings
     if epochs:
         return epochs * model.kind.steps_per_epoch(
-            len(lesson.sources), settings.training.batch or model.kind.default_batch
+            len(labels.sources), settings.training.batch or model.kind.defaults.batch
         )
     trained = settings.steps or 1
     return min(max(round(_STEP_SHARE * trained), min(_FEWEST_STEPS, trained)), _MOST_STEPS)
 
 
 def _widened(model: Model, added: int) -> Network:
-    """A copy with more classes. Whatever grew keeps the old values in its first rows or columns."""
+    """A copy with more classes, which at first does for the old ones what the model did."""
     card = model.card
-    student = Network(model.kind, card.settings, len(card.classes) + added, card.taught_other, fresh=False)
+    student = Network(
+        model.kind, card.settings, card.scoring, len(card.classes) + added, card.taught_other, fresh=False
+    )
     fresh = student.state_dict()
     for name, values in model.network.state_dict().items():
-        if student.detector.tuning_share or not name.startswith("detector."):  # the others are fitted anew
+        owner, _, own_name = name.partition(".")
+        if owner == "detector" and student.detector.tuning_share:
+            student.detector.widen(own_name, values, fresh[name])
+        elif owner in ("backbone", "other"):  # the rest is fitted anew
             fresh[name][tuple(map(slice, values.shape))] = values
     return student

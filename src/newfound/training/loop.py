@@ -1,25 +1,20 @@
-"""One phase of training on Lightning: seeded, checkpointed, and resumed where it stopped."""
+"""One phase of training on Lightning Fabric: seeded, checkpointed, and resumed where it stopped."""
 
-import logging
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
-import lightning
 import numpy as np
 import safetensors.torch
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
-from lightning.pytorch.plugins.io import TorchCheckpointIO
-from torch import Tensor
+from lightning.fabric import Fabric
+from lightning.fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from lightning.fabric.strategies import DDPStrategy
+from torch import Tensor, nn
 
-from newfound.core.compute import has_bfloat16, in_threads
+from newfound.core.compute import in_threads, mixed_precision
 from newfound.core.console import progress, say
 from newfound.core.errors import NewfoundError
 from newfound.core.files import atomic
@@ -29,69 +24,42 @@ from newfound.model.network import Network
 from newfound.training.launch import is_alone, is_started_by_slurm
 from newfound.training.optimisers import optimiser, scheduler
 
-CHECKPOINT_INTERVAL = timedelta(seconds=20)
-_DETECTOR = "network.detector."
+CHECKPOINT_SECONDS = 20
+_SEED_STRIDE = 1_000_003  # more than any phase has steps, so that no two seeds share one
 
 
 @dataclass
 class Phase:
     title: str
-    steps: int
+    steps: range  # that it runs, of its schedule
+    schedule_length: int
     learning_rate: float
     training: Training
     batch: Callable[[np.random.Generator], Scene]
     loss: Callable[[Scene], Tensor]
-    trained: list[torch.nn.Module]  # the rest of the network stays as it is
+    trained: list[nn.Module]  # the rest of the network stays as it is
     seed: int
 
 
 def run_phase(network: Network, phase: Phase, device: torch.device, stem: Path) -> float:
     """Train, or load the weights that an earlier run left at `stem`. Returns the seconds that this spared."""
     done, checkpoint = Path(f"{stem}.safetensors"), Path(f"{stem}.ckpt")
-    trained = torch.nn.ModuleList(phase.trained)
+    trained = nn.ModuleList(phase.trained)
     if done.exists():
         trained.load_state_dict(safetensors.torch.load_file(done))
         with safetensors.safe_open(done, "pt") as stored:
             return float(stored.metadata()["seconds"])
-    start = time.monotonic()
-    if checkpoint.exists():
-        say(f"{phase.title}: resuming from its last checkpoint.")
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    training = phase.training
-    several = not is_alone(training)
-    plugins: list[Any] = [_AtomicCheckpoints()]
-    if not several or not (is_started_by_slurm(training) or TorchElasticEnvironment.detect()):
-        plugins.append(LightningEnvironment())  # or Lightning would take a Slurm job's other tasks for our peers
-    with warnings.catch_warnings(), progress(phase.title, phase.steps) as advance:
-        warnings.filterwarnings("ignore", module="lightning")
-        saver = ModelCheckpoint(
-            stem.parent, stem.name, train_time_interval=CHECKPOINT_INTERVAL, enable_version_counter=False
-        )
-        trainer = lightning.Trainer(
-            accelerator=device.type,
-            devices=[device.index] if device.index is not None and not several else training.devices,
-            num_nodes=training.nodes,
-            strategy="ddp_find_unused_parameters_true" if several else "auto",
-            precision="bf16-mixed" if has_bfloat16(device) else "32-true",
-            max_steps=phase.steps,
-            callbacks=[saver],
-            plugins=plugins,
-            default_root_dir=stem,  # under Slurm, Lightning resumes any checkpoint that it finds there
-            logger=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-        )
-        module = _Module(network, phase, advance)
-        with suppress(SystemExit):  # on Ctrl-C or SIGTERM Lightning exits, for the latter with status 0
-            trainer.fit(module, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
-    if trainer.global_step < phase.steps:
-        raise KeyboardInterrupt
+
+    start, fabric = time.monotonic(), _launch(phase.training, device)
+    network.eval().requires_grad_(False).to(fabric.device)
+    for module in phase.trained:
+        module.requires_grad_().train()
+    _train(fabric, network, phase, checkpoint)
     network.cpu().eval()
     if not all(weight.isfinite().all() for weight in network.parameters()):
         checkpoint.unlink(missing_ok=True)
         raise NewfoundError("training diverged; set a lower training.learning_rate in a --config file")
-    if trainer.is_global_zero:
+    if fabric.is_global_zero:
         with atomic(done) as partial:
             weights = {name: value.contiguous() for name, value in trained.state_dict().items()}
             partial.write_bytes(safetensors.torch.save(weights, {"seconds": str(time.monotonic() - start)}))
@@ -99,46 +67,64 @@ def run_phase(network: Network, phase: Phase, device: torch.device, stem: Path) 
     return 0.0
 
 
-class _AtomicCheckpoints(TorchCheckpointIO):
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with atomic(Path(path)) as partial, partial.open("wb") as stream:
-            torch.save(checkpoint, stream)
+def _launch(training: Training, device: torch.device) -> Fabric:
+    alone = is_alone(training)
+    has_peers = not alone and (is_started_by_slurm(training) or TorchElasticEnvironment.detect())
+    with warnings.catch_warnings(action="ignore"):  # of an unused GPU, or of Slurm's presence
+        fabric = Fabric(
+            accelerator=device.type,
+            devices=[device.index] if alone and device.index is not None else training.devices,
+            num_nodes=training.nodes,
+            strategy="auto" if alone else DDPStrategy(find_unused_parameters=True),
+            plugins=None if has_peers else LightningEnvironment(),  # or it would take Slurm's other tasks for peers
+        )
+        fabric.launch()
+    return fabric
 
 
-class _Module(lightning.LightningModule):
-    def __init__(self, network: Network, phase: Phase, advance: Callable[[float], None]) -> None:
+class _Loss(nn.Module):
+    """The network as one module from a scene to its loss, which is the form that DDP can follow."""
+
+    def __init__(self, network: Network, loss: Callable[[Scene], Tensor]) -> None:
         super().__init__()
-        self.network, self.phase, self.advance = network, phase, advance
-        network.eval().requires_grad_(False)
-        for module in phase.trained:
-            module.requires_grad_().train()
+        self.network, self.loss = network, loss
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Every detector shares the closed-set phase, so the run that began it may have had another."""
-        if self.network.detector not in self.phase.trained:
-            shared = {name: v for name, v in checkpoint["state_dict"].items() if not name.startswith(_DETECTOR)}
-            checkpoint["state_dict"] = shared | self.network.detector.state_dict(prefix=_DETECTOR)
+    def forward(self, scene: Scene) -> Tensor:
+        with mixed_precision(scene.valid.device):
+            return self.loss(scene)
 
-    def train_dataloader(self) -> Iterator[Scene]:
-        """A batch depends only on the seed, the step and the process, so a resumed run sees the same ones."""
 
-        def batch(step: int) -> Scene:
-            return self.phase.batch(np.random.default_rng([self.phase.seed, step, self.global_rank]))
+def _train(fabric: Fabric, network: Network, phase: Phase, checkpoint: Path) -> None:
+    trained, stepper = nn.ModuleList(phase.trained), optimiser(network, phase.training, phase.learning_rate)
+    schedule = scheduler(stepper, phase.training.schedule, phase.schedule_length)
+    stored = torch.load(checkpoint, fabric.device, weights_only=True) if checkpoint.exists() else None
+    steps = range(stored["step"] if stored else phase.steps.start, phase.steps.stop)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that the optimiser has not stepped yet
+        for _ in range(steps.start):
+            schedule.step()
+    if stored:
+        say(f"{phase.title}: resuming from its last checkpoint.")
+        trained.load_state_dict(stored["weights"])
+        stepper.load_state_dict(stored["optimiser"])
+    loss, saved = fabric.setup_module(_Loss(network, phase.loss)), time.monotonic()
 
-        self.advance(self.global_step)
-        steps = range(self.global_step, self.phase.steps)
-        yield from map(batch, steps) if self.device.type == "cpu" else in_threads(batch, steps)
+    def batch(step: int) -> Scene:
+        """It depends only on the seed, the step and the process, so a resumed run sees the same ones."""
+        return phase.batch(np.random.default_rng([phase.seed, step, fabric.global_rank]))
 
-    def transfer_batch_to_device(self, batch: Scene, device: torch.device, dataloader_idx: int) -> Scene:
-        return batch.to(device)
-
-    def training_step(self, batch: Scene) -> Tensor:
-        torch.manual_seed(self.phase.seed * 1_000_003 + self.global_step)
-        self.advance(1)
-        return self.phase.loss(batch)
-
-    def configure_optimizers(self) -> Any:
-        own = optimiser(self.network, self.phase.training, self.phase.learning_rate)
-        return [own], [
-            {"scheduler": scheduler(own, self.phase.training.schedule, self.phase.steps), "interval": "step"}
-        ]
+    batches = map(batch, steps) if fabric.device.type == "cpu" else in_threads(batch, steps)
+    with progress(phase.title, len(phase.steps)) as advance:
+        advance(steps.start - phase.steps.start)
+        for step, scene in zip(steps, batches, strict=True):
+            torch.manual_seed(phase.seed * _SEED_STRIDE + step)
+            stepper.zero_grad()
+            fabric.backward(loss(scene.to(fabric.device)))
+            stepper.step()
+            schedule.step()
+            advance(1)
+            if fabric.is_global_zero and time.monotonic() - saved > CHECKPOINT_SECONDS:
+                state = {"step": step + 1, "weights": trained.state_dict(), "optimiser": stepper.state_dict()}
+                with atomic(checkpoint) as partial, partial.open("wb") as stream:
+                    torch.save(state, stream)
+                saved = time.monotonic()
+    stepper.zero_grad()

@@ -5,36 +5,12 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.optim import lr_scheduler
 
-from newfound.core.settings import Training
+from newfound.core.settings import Schedule, Training
 from newfound.model.network import Network
 
-_WARM_UP = 0.05
-
-
-def _cosine(done: float) -> float:
-    return (1 + math.cos(math.pi * done)) / 2
-
-
-def _drops(done: float) -> float:
-    return 0.1 ** ((done >= 0.6) + (done >= 0.8))
-
-
-def _one_cycle(done: float) -> float:
-    if done < _WARM_UP:
-        return 1 - 0.9 * _cosine(done / _WARM_UP)
-    return 1e-4 + (1 - 1e-4) * _cosine((done - _WARM_UP) / (1 - _WARM_UP))
-
-
-# Each gives the share of the peak rate, from the share of the steps that is done.
-SCHEDULES: dict[str, tuple[bool, Callable[[float], float]]] = {
-    "cosine": (True, _cosine),  # the flag is for a linear warm-up
-    "steps": (False, _drops),
-    "warm-steps": (True, _drops),
-    "last-step": (False, lambda done: 0.1 ** (done >= 0.5)),  # what is left of `steps` after its first drop
-    "one-cycle": (False, _one_cycle),
-    "thirds": (False, lambda done: 0.2 ** int(3 * done)),
-}
+_WARM_UP = 0.05  # of the steps
 
 
 def optimiser(network: Network, training: Training, rate: float) -> torch.optim.Optimizer:
@@ -52,8 +28,27 @@ def optimiser(network: Network, training: Training, rate: float) -> torch.optim.
     return torch.optim.Adam(listed, betas=(0.9, 0.99), decoupled_weight_decay=training.optimiser == "adamw", fused=True)
 
 
-def scheduler(optimiser: torch.optim.Optimizer, name: str, steps: int) -> torch.optim.lr_scheduler.LRScheduler:
-    warms, share = SCHEDULES[name]
-    return torch.optim.lr_scheduler.LambdaLR(
-        optimiser, lambda step: share(step / steps) * (min(1, (step + 1) / (_WARM_UP * steps)) if warms else 1)
-    )
+def scheduler(optimiser: torch.optim.Optimizer, name: Schedule, steps: int) -> lr_scheduler.LRScheduler:
+    def drops(factor: float, *shares: float) -> lr_scheduler.LRScheduler:
+        return lr_scheduler.MultiStepLR(optimiser, [math.ceil(share * steps) for share in shares], factor)
+
+    def warmed(then: Callable[[], lr_scheduler.LRScheduler]) -> lr_scheduler.LRScheduler:
+        warm = math.ceil(_WARM_UP * steps)
+        return lr_scheduler.ChainedScheduler([then(), lr_scheduler.LinearLR(optimiser, 1 / warm, total_iters=warm - 1)])
+
+    def one_cycle() -> lr_scheduler.LRScheduler:
+        peaks, length = [group["lr"] for group in optimiser.param_groups], max(steps, 2)
+        rise = max(_WARM_UP, 1.5 / length)  # PyTorch divides by zero if the rise is one step long
+        return lr_scheduler.OneCycleLR(
+            optimiser, peaks, length, pct_start=rise, div_factor=10, final_div_factor=1000, cycle_momentum=False
+        )
+
+    schedules: dict[str, Callable[[], lr_scheduler.LRScheduler]] = {
+        "cosine": lambda: warmed(lambda: lr_scheduler.CosineAnnealingLR(optimiser, steps)),
+        "steps": lambda: drops(0.1, 0.6, 0.8),
+        "warm-steps": lambda: warmed(lambda: drops(0.1, 0.6, 0.8)),
+        "last-step": lambda: drops(0.1, 0.5),  # what is left of `steps` after its first drop
+        "one-cycle": one_cycle,
+        "thirds": lambda: drops(0.2, 1 / 3, 2 / 3),
+    }
+    return schedules[name]()

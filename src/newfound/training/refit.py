@@ -6,20 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from newfound.core.classes import OTHER, UNLABELLED
+from newfound.core.classes import IGNORED, UNLABELLED
 from newfound.core.compute import in_threads
-from newfound.core.kind import Crops
-from newfound.core.samples import Memory, Samples
-from newfound.model.calibration import SCORE_BINS, Known, class_weights
+from newfound.core.crops import Crops
+from newfound.core.samples import FeatureBank, Samples
 from newfound.model.model import Model
 from newfound.model.network import Network
+from newfound.scoring.calibration import SCORE_BINS, Known, class_weights
 from newfound.training.sampling import SAMPLES, balanced, collect
 
 _COMPARED_CROPS = 48
 _COMPARED_PER_CROP = 6000
 
 
-def carry_memory(old: Model, student: Network, crops: Crops, checks: Crops, taught: list[int], seed: int) -> Memory:
+def carry_bank(old: Model, student: Network, crops: Crops, checks: Crops, taught: list[int], seed: int) -> FeatureBank:
     """The remembered samples as the student would see them, with samples of the new labels added.
 
     Descriptors and frozen features do not move. The rest is carried over by a linear map, fitted on elements of
@@ -49,10 +49,10 @@ def carry_memory(old: Model, student: Network, crops: Crops, checks: Crops, taug
 
     train = collect(student, balanced(crops, 2, None, taught), taught, SAMPLES, seed)
     val = collect(student, balanced(checks, 1, None, taught, augment=False), taught, SAMPLES // 4, seed)
-    return Memory(
-        Samples.join([carried(old.memory.train), train]).at_most(SAMPLES),
-        Samples.join([carried(old.memory.val), val]).at_most(SAMPLES // 4),
-        carried(old.memory.outliers),
+    return FeatureBank(
+        Samples.join([carried(old.bank.train), train]).at_most(SAMPLES),
+        Samples.join([carried(old.bank.val), val]).at_most(SAMPLES // 4),
+        carried(old.bank.outliers),
     )
 
 
@@ -67,7 +67,7 @@ class Comparison:
         def compare(number: int) -> list[np.ndarray]:
             rng = np.random.default_rng(number)
             scene = balanced(crops, 1, 2 * crops.size, rest if number % 4 else taught, seen and not number % 4)(rng)
-            usable = np.flatnonzero(scene.valid.numpy() & (scene.labels.numpy() != OTHER))
+            usable = np.flatnonzero(scene.valid.numpy() & (scene.labels.numpy() != IGNORED))
             chosen = rng.permutation(usable)[:_COMPARED_PER_CROP]
             (_, before, old_raw), (_, after, new_raw) = old.run(scene), new.run(scene)
             columns = scene.labels, before.logits.argmax(1), after.logits.argmax(1), old_raw, new_raw

@@ -9,7 +9,7 @@ from torch import Tensor
 from newfound.core.backbone import Output
 from newfound.core.classes import OTHER
 from newfound.core.compute import in_threads
-from newfound.core.kind import Crops
+from newfound.core.crops import Crops
 from newfound.core.samples import Samples
 from newfound.core.scene import Scene
 from newfound.model.network import Network

@@ -1,11 +1,9 @@
 """Point backbones, by name. Each is built from the input widths, the number of classes and a width."""
 
-from collections.abc import Callable
-
 from newfound.core.backbone import Backbone
-from newfound.core.table import Table
+from newfound.core.registry import Registry
 
-BACKBONES: Table[Callable[[list[int], int, int | None], Backbone]] = Table(
+BACKBONES: Registry[type[Backbone]] = Registry(
     "point backbone",
     __name__,
     {

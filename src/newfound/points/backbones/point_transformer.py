@@ -60,7 +60,7 @@ class Block(nn.Module):
 class PointTransformer(Backbone):
     def __init__(self, inputs: list[int], classes: int, width: int | None = None) -> None:
         super().__init__()
-        self.widths = widths = [-(-(width or 32) // _SHARED) * _SHARED << level for level in range(5)]
+        self.widths = widths = [-(-(width or self.default_width) // _SHARED) * _SHARED << level for level in range(5)]
         self.deepest_width = widths[-1]
         self.entries = nn.ModuleList(map(dense, [inputs[0], *(3 + finer for finer in widths[:-1])], widths))
         self.encoder = nn.ModuleList(

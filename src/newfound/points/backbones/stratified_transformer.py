@@ -44,6 +44,7 @@ class NormedUp(nn.Module):
 class StratifiedTransformer(Backbone):
     """The size used on S3DIS."""
 
+    default_width = 48
     factors: tuple[int, ...] = (1, 2, 4, 8)
     depths: tuple[int, ...] = (2, 2, 6, 2)
     window, rows, sparse_stride = 4.0, 64, 8  # the window is that of the first level, and doubles with each
@@ -52,7 +53,7 @@ class StratifiedTransformer(Backbone):
 
     def __init__(self, inputs: list[int], classes: int, width: int | None = None) -> None:
         super().__init__()
-        self.widths = widths = [-(-(width or 48) // HEAD) * HEAD * factor for factor in self.factors]
+        self.widths = widths = [-(-(width or self.default_width) // HEAD) * HEAD * factor for factor in self.factors]
         self.stem, self.stem_norm = KPConv(inputs[0], widths[0]), activated(widths[0])
         self.residual = None if self.depths[0] else ResidualKPConv(widths[0])
         unused = 0 if self.depths[0] else 3  # the larger size keeps the drop rates of three blocks that it lacks

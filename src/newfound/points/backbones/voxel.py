@@ -35,7 +35,7 @@ class VoxelNet(Backbone):
 
     def __init__(self, inputs: list[int], classes: int, width: int | None = None) -> None:
         super().__init__()
-        self.widths = widths = [(width or 32) * factor for factor in _WIDTH_FACTORS]
+        self.widths = widths = [(width or self.default_width) * factor for factor in _WIDTH_FACTORS]
         self.deepest_width = widths[-1]
         self.entries = nn.ModuleList(
             dense(finer + given, own) for finer, given, own in zip([0, *widths], inputs, widths, strict=False)

@@ -1,19 +1,19 @@
 """Point formats, by suffix."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
 from newfound.core.command import remembered
 from newfound.core.errors import NewfoundError, reading
 from newfound.core.isolation import run_isolated
+from newfound.core.registry import Registry
 from newfound.core.source import LAS_SUFFIXES, TEXT_SUFFIXES, Source
-from newfound.core.table import Table
 from newfound.points.formats.arrays import from_arrays
 from newfound.points.formats.base import Cloud
 from newfound.points.formats.placing import place_cloud
 
-FORMATS: Table[Callable[[Path], Cloud]] = Table(
+FORMATS: Registry[Callable[[Path], Cloud]] = Registry(
     "point format",
     __name__,
     {
@@ -27,9 +27,6 @@ FORMATS: Table[Callable[[Path], Cloud]] = Table(
         ".npz": "arrays:read_numpy",
     },
 )
-LAYOUTS: Table[Callable[[Sequence[Path]], Cloud]] = Table(
-    "data set", __name__, {"s3dis": "indoor:read_s3dis", "scannet": "indoor:read_scannet"}
-)
 _EXTRAS = {".e57": "pye57", ".pcd": "pypcd4"}
 _ISOLATED = (".ply", ".e57", ".pcd")  # their libraries believe a header's sizes. LAZ isolates its own decoder
 
@@ -39,9 +36,9 @@ def open_cloud(source: Source) -> Cloud:
     if source.arrays is not None:
         return from_arrays(source.name, source.arrays)
     path, suffix = source.files[0], source.files[0].suffix.lower()
-    if source.layout:
-        with reading(path.parent, f"a scene of {source.layout}"):
-            return LAYOUTS[source.layout](source.files)
+    if source.reader:
+        with reading(path.parent, "a scene"):
+            return source.reader(source.files)
     if suffix in _EXTRAS and not find_spec(_EXTRAS[suffix]):
         raise NewfoundError(f"{path}: this format needs an extra; run: pip install {_EXTRAS[suffix]}")
     with reading(path, "a point cloud"):

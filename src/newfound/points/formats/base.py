@@ -15,7 +15,7 @@ MAX_POINTS = 2_000_000_000
 MAX_UNSTREAMED_POINTS = 500_000_000
 _FARTHEST = 1e12  # exporters write the lowest or highest float for "no value"
 _SAMPLED_POINTS = 100_000
-CHANNELS = ("returns", "intensity", "colour")  # that are used if the data has them
+DEFAULT_CHANNELS = ("returns", "intensity", "colour")  # that are used if the data has them
 ALL_CHANNELS = ("returns", "intensity", "normals", "colour")
 
 _SPELLINGS = {
@@ -106,7 +106,7 @@ class Cloud:
 
     @cached_property
     def bounds(self) -> tuple[float, float, float, float] | None:
-        """In plan, if it is streamed. Only then is it read a second time to lend its neighbours context."""
+        """In plan, if it is streamed. Only then is it read a second time for its neighbours' halos."""
         if self.record_type is None or self.box is None:
             return None
         corners = self.box.T

@@ -14,7 +14,7 @@ from newfound.core.classes import NODATA
 from newfound.core.command import warn
 from newfound.core.errors import NewfoundError
 from newfound.core.georeference import Georeference
-from newfound.core.kind import Block, Style
+from newfound.core.results import OutputOptions, ResultChunk
 from newfound.points.formats import laz
 from newfound.points.formats.las_crs import CRS_KEYS, crs_records
 from newfound.points.formats.las_header import (
@@ -39,17 +39,19 @@ _OLD_OVERLAP_CLASS = 12
 _COPIED_BYTES = 16 << 20
 
 
-def write_las(header: Header, place: Georeference, blocks: Iterable[Block], path: Path, style: Style) -> None:
-    """Each block's payload is its records, in `header`'s point format."""
+def write_las(
+    header: Header, place: Georeference, chunks: Iterable[ResultChunk], path: Path, options: OutputOptions
+) -> None:
+    """Each chunk's payload is its records, in `header`'s point format."""
     described, kept = _extra_bytes(header)
-    out = _output_header(header, place, described, len(kept), bool(style.fill_codes), path)
+    out = _output_header(header, place, described, len(kept), bool(options.fill_codes), path)
     totals = _Totals()
     with path.open("w+b") as stream:
         stream.write(out.to_bytes())
         settings = out.find(LASZIP)
         with laz.compressing(stream, settings[0].data) if settings else nullcontext(stream.write) as write:
-            for block in blocks:
-                records = _output_records(block, header, out, kept, style)
+            for chunk in chunks:
+                records = _output_records(chunk, header, out, kept, options)
                 totals.add(out.points(records))
                 write(records.view(np.uint8).data)
         stream.seek(0, 2)
@@ -60,23 +62,25 @@ def write_las(header: Header, place: Georeference, blocks: Iterable[Block], path
     _warn_if_outside(header, out)
 
 
-def _output_records(block: Block, header: Header, out: Header, kept: list[int], style: Style) -> np.ndarray:
-    count, standard = len(block.payload), laspy.PointFormat(out.format_number).size
+def _output_records(
+    chunk: ResultChunk, header: Header, out: Header, kept: list[int], options: OutputOptions
+) -> np.ndarray:
+    count, standard = len(chunk.payload), laspy.PointFormat(out.format_number).size
     records = np.zeros(count, out.point_type)
-    given, rows = (array.view(np.uint8).reshape(count, -1) for array in (block.payload, records))
+    given, rows = (array.view(np.uint8).reshape(count, -1) for array in (chunk.payload, records))
     points = out.points(records)
     if out.format_number == header.format_number:
         rows[:, :standard] = given[:, :standard]
     else:
-        _widen(header.points(block.payload), points)
+        _widen(header.points(chunk.payload), points)
     rows[:, standard : -OURS.itemsize] = given[:, kept]
-    predicted, closest = style.codes(block)
+    predicted, closest = options.codes(chunk)
     ours = rows[:, -OURS.itemsize :].view(OURS)[:, 0]
-    for name, values in zip(OURS.names or (), (predicted, closest, block.score), strict=True):
+    for name, values in zip(OURS.names or (), (predicted, closest, chunk.score), strict=True):
         ours[name] = values
-    if style.fill_codes:
+    if options.fill_codes:
         delivered = points["classification"]
-        filled = np.isin(delivered, style.fill_codes) & (predicted != NODATA)
+        filled = np.isin(delivered, options.fill_codes) & (predicted != NODATA)
         points["classification"] = np.where(filled, predicted, delivered)
     return records
 
@@ -185,7 +189,7 @@ class _Totals:
 
     def __init__(self) -> None:
         self.returns = np.zeros(16, np.int64)  # how many have each return number
-        self.ends: list[list[tuple[int, int]]] = []  # of each block: the highest and lowest X, Y and Z
+        self.ends: list[list[tuple[int, int]]] = []  # of each chunk: the highest and lowest X, Y and Z
 
     def add(self, points: laspy.PackedPointRecord) -> None:
         self.returns += np.bincount(np.asarray(points["return_number"]), minlength=16)

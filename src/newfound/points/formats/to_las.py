@@ -12,7 +12,7 @@ import numpy as np
 from newfound.core.command import warn
 from newfound.core.errors import NewfoundError
 from newfound.core.files import encoded
-from newfound.core.kind import Block, Style
+from newfound.core.results import OutputOptions, ResultChunk
 from newfound.points.formats.base import Chunk, Cloud, Columns, channel_fields, colour_range, is_coordinate
 from newfound.points.formats.las import Las
 from newfound.points.formats.las_header import Record, read_header
@@ -28,16 +28,16 @@ _MOST_EXTRA = 338
 TEXTS = (b"newfound", 1)  # the record that lists the texts for which a field's numbers stand
 
 
-def write_cloud(cloud: Cloud, blocks: Iterable[Block], path: Path, style: Style) -> None:
-    """Each block's payload is its chunk of the cloud."""
+def write_cloud(cloud: Cloud, chunks: Iterable[ResultChunk], path: Path, options: OutputOptions) -> None:
+    """Each chunk's payload is its chunk of the cloud."""
     if isinstance(cloud, Las):
-        records = (replace(block, payload=block.payload.raw) for block in blocks)
-        write_las(cloud.header, cloud.georeference, records, path, style)
+        records = (replace(chunk, payload=chunk.payload.raw) for chunk in chunks)
+        write_las(cloud.header, cloud.georeference, records, path, options)
         return
     assert isinstance(cloud, Columns)
     las = AsLas(cloud)
-    records = (replace(block, payload=las.records(block.payload)) for block in blocks)
-    write_las(las.header, replace(cloud.georeference, is_given=True), records, path, style)
+    records = (replace(chunk, payload=las.records(chunk.payload)) for chunk in chunks)
+    write_las(las.header, replace(cloud.georeference, is_given=True), records, path, options)
 
 
 class AsLas:

@@ -1,10 +1,11 @@
-"""Raster backbones: the paper's U-net by name, and any timm encoder by its own."""
+"""Raster backbones: the paper's U-net by name, and any timm encoder by its own.
 
-from collections.abc import Callable
+Each is built from the numbers of bands and classes, the settings, and whether it is new.
+"""
 
 from newfound.core.backbone import Backbone
-from newfound.core.settings import Settings
-from newfound.core.table import Table
+from newfound.core.registry import Registry
 
-Builder = Callable[[int, int, Settings, bool], Backbone]  # from bands, classes, settings and `fresh`
-BACKBONES: Table[Builder] = Table("raster backbone", __name__, {"unet": "unet:UNet", "timm": "encoder:TimmNet"})
+BACKBONES: Registry[type[Backbone]] = Registry(
+    "raster backbone", __name__, {"unet": "unet:UNet", "timm": "encoder:TimmNet"}
+)

@@ -49,7 +49,7 @@ class TimmNet(Backbone):
         self.stages = [_nearest_stage(strides, stride) for stride in _STRIDES]
         self.map_stages = [_nearest_stage(strides, stride // 2) for stride in _STRIDES]
         self.map_widths = [channels[stage] for stage in self.map_stages]
-        self.widths = widths = [(settings.width or 32) * factor for factor in _WIDTH_FACTORS]
+        self.widths = widths = [(settings.width or self.default_width) * factor for factor in _WIDTH_FACTORS]
         self.deepest_width = channels[self.stages[-1]]
         self.skips = nn.ModuleList(
             _convolution(channels[stage], width, 1) for stage, width in zip(self.stages, widths, strict=True)
@@ -143,7 +143,9 @@ def _create(name: str, weights: str) -> Any:
         if not Path(weights).is_file():
             raise NewfoundError(f'{weights}: no such file; `weights` is "pretrained", "none" or a file')
         options["pretrained_cfg_overlay"] = {"file": weights}
-    logging.getLogger("timm").setLevel(logging.ERROR)  # it reports the classifier's weights as left over
+    log = logging.getLogger("timm")
+    level = log.level
+    log.setLevel(logging.ERROR)  # it reports the classifier's weights as left over
     try:
         return timm.create_model(name, **options)
     except Exception as error:
@@ -151,3 +153,5 @@ def _create(name: str, weights: str) -> Any:
             f"the encoder {name} could not be built or its weights downloaded ({one_line(error)[:160]}); in a "
             '--config file, set weights = "FILE.safetensors" for a local copy, or weights = "none" to go without'
         ) from error
+    finally:
+        log.setLevel(level)

@@ -46,11 +46,12 @@ class UNet(Backbone):
     """Skips are taken after pooling and resized back up, so none is at full resolution."""
 
     learning_rate = 1e-3
+    default_width = 64
 
     def __init__(self, bands: int, classes: int, settings: Settings, fresh: bool = True) -> None:
         super().__init__()
         self.bands = bands
-        w = settings.width or 64
+        w = settings.width or self.default_width
         self.encoder = encoder_blocks(bands, w)
         self.centre = decoder_block(8 * w, 16 * w, 8 * w)
         self.decoder = nn.ModuleList(

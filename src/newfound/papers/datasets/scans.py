@@ -9,9 +9,23 @@ from pathlib import Path
 import numpy as np
 import pandas
 
-from newfound.core.classes import S3DIS_CLASSES
 from newfound.points.formats.base import Columns
 
+S3DIS_CLASSES = (
+    "ceiling",
+    "floor",
+    "wall",
+    "beam",
+    "column",
+    "window",
+    "door",
+    "table",
+    "chair",
+    "sofa",
+    "bookcase",
+    "board",
+    "clutter",
+)
 _CONTROL_TO_SPACE = bytes(32 if code < 32 and code != 10 else code for code in range(256))
 
 

@@ -1,4 +1,4 @@
-"""Which inputs adjoin, and so lend each other context."""
+"""Which inputs adjoin, and so lie in each other's halo."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from newfound.core.extent import Extent
 from newfound.core.files import digest
 from newfound.core.identity import fingerprint
-from newfound.core.kind import Kind, Layout
+from newfound.core.kind import Kind
 from newfound.core.source import Source
 
 _MOST_OVERLAP = 0.25  # files that share more of their area are two surveys of one place, not neighbours
@@ -23,22 +24,22 @@ def same_crs(first: str | None, second: str | None) -> bool:
     return pyproj.CRS(first).equals(second, ignore_axis_order=True)
 
 
-def adjoining(layouts: Sequence[Layout], reaches: Sequence[float]) -> list[list[int]]:
+def adjoining(extents: Sequence[Extent], reaches: Sequence[float]) -> list[list[int]]:
     """For each input, the others in its coordinate system that lie within its reach without covering it."""
-    boxes = np.array([layout.bounds or (np.nan,) * 4 for layout in layouts]).reshape(-1, 4)
+    boxes = np.array([extent.bounds or (np.nan,) * 4 for extent in extents]).reshape(-1, 4)
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
     found = []
-    for place, (layout, box, reach) in enumerate(zip(layouts, boxes, reaches, strict=True)):
+    for place, (extent, box, reach) in enumerate(zip(extents, boxes, reaches, strict=True)):
         shared = np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])
         apart = shared.clip(0).prod(axis=1) < _MOST_OVERLAP * np.minimum(areas, areas[place])
         near = np.flatnonzero((shared > -reach).all(axis=1) & apart).tolist() if reach else ()
-        found.append([other for other in near if same_crs(layout.crs, layouts[other].crs)])
+        found.append([other for other in near if same_crs(extent.crs, extents[other].crs)])
     return found
 
 
-def lenders(kind: Kind, sources: Sequence[Source], layouts: Sequence[Layout]) -> list[list[Source]]:
-    return [[sources[other] for other in near] for near in adjoining(layouts, [kind.reach(item) for item in layouts])]
+def neighbours_of(kind: Kind, sources: Sequence[Source], extents: Sequence[Extent]) -> list[list[Source]]:
+    return [[sources[other] for other in near] for near in adjoining(extents, [kind.reach(item) for item in extents])]
 
 
-def loan_path(kind: Kind, source: Source, folder: Path) -> Path:
-    return folder / f"{digest(fingerprint(source), kind.recipe)}.npz"
+def halo_path(kind: Kind, source: Source, folder: Path) -> Path:
+    return folder / f"{digest(fingerprint(source), kind.spec)}.npz"

@@ -2,8 +2,10 @@
 
 from contextlib import ExitStack
 
+import numpy as np
+
 from newfound.core.source import LabelFile, Source
-from newfound.datasets.layouts.search import Download, Parts
+from newfound.papers.datasets.search import Download, Parts
 from newfound.rasters.footprints import overlapping
 from newfound.rasters.gdal import open_dataset
 
@@ -29,6 +31,16 @@ _HOUSTON = (
 _HOUSTON_VALIDATION = (50, 600), ((500, 1500), (2300, 2700), (4000, None))  # rows and columns of the training mask
 
 
+def _saturated(mask: np.ndarray) -> np.ndarray:
+    """Some of ISPRS's masks have colours far off the palette."""
+    return np.where(mask >= 128, 255, 0)
+
+
+def _first_band(mask: np.ndarray) -> np.ndarray:
+    """Houston's test labels have further bands that hold no classes."""
+    return mask[:1]
+
+
 def vaihingen(download: Download) -> Parts:
     def tile(area: str) -> Source:
         name = f"top_mosaic_09cm_area{area}"
@@ -40,7 +52,7 @@ def vaihingen(download: Download) -> Parts:
         heights = download.named(
             f"dsm_09cm_matching_area{area}_normalized.jpg", origin="the normalised DSMs, a separate download"
         )
-        return Source(f"{name}.tif", (images[0],), heights[0], (LabelFile(masks[0]),), layout="isprs")
+        return Source(f"{name}.tif", (images[0],), heights[0], (LabelFile(masks[0], repair=_saturated),), by_pixel=True)
 
     return dict(_ISPRS), {split: list(map(tile, areas.split())) for split, areas in _VAIHINGEN.items()}
 
@@ -54,7 +66,9 @@ def potsdam(download: Download) -> Parts:
         )
         names = (f"dsm_potsdam_{written}_normalized_lastools.jpg" for written in (padded, place))
         heights = download.named(*names, origin="ISPRS's 1_DSM_normalisation.zip")
-        return Source(images[0].name, (images[0],), heights[0], (LabelFile(masks[0]),), layout="isprs")
+        return Source(
+            images[0].name, (images[0],), heights[0], (LabelFile(masks[0], repair=_saturated),), by_pixel=True
+        )
 
     return dict(_ISPRS), {split: list(map(tile, places.split())) for split, places in _POTSDAM.items()}
 
@@ -79,11 +93,11 @@ def houston(download: Download) -> Parts:
 
     def sources(wanted: bool, **labels: object) -> list[Source]:
         chosen = (tile for tile, masks in zip(tiles, covered, strict=True) if bool(masks) == wanted)
-        return [Source(tile.name, (tile,), height, layout="houston", **labels) for tile in chosen]  # type: ignore[arg-type]
+        return [Source(tile.name, (tile,), height, **labels) for tile in chosen]  # type: ignore[arg-type]
 
     splits = {
-        "train": sources(True, labels=(LabelFile(training),), labelled_outside=boxes),
-        "val": sources(True, labels=(LabelFile(training),), labelled_inside=boxes),
-        "test": sources(False, labels=(LabelFile(testing),)),
+        "train": sources(True, labels=(LabelFile(training, repair=_first_band),), labelled_outside=boxes),
+        "val": sources(True, labels=(LabelFile(training, repair=_first_band),), labelled_inside=boxes),
+        "test": sources(False, labels=(LabelFile(testing, repair=_first_band),)),
     }
     return {name: code for code, name in enumerate(_HOUSTON.split(), 1) if name != "water"}, splits

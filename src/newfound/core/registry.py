@@ -1,4 +1,4 @@
-"""Tables of names, whose entries are imported only when they are used."""
+"""Registries of names, whose entries are imported only when they are used."""
 
 import pkgutil
 from typing import Generic, TypeVar
@@ -8,7 +8,7 @@ from newfound.core.errors import not_one_of
 T = TypeVar("T")
 
 
-class Table(Generic[T]):
+class Registry(Generic[T]):
     """Maps a user's word to `module:attribute` inside `package`."""
 
     def __init__(self, what: str, package: str, entries: dict[str, str]) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from newfound.core.classes import parse_classes
-from newfound.core.table import Table
+from newfound.core.registry import Registry
 from newfound.datasets.dataset import Dataset
-from newfound.datasets.layouts.search import Download, Parts
+from newfound.papers.datasets.search import Download, Parts
 
-LAYOUTS: Table[Callable[[Download], Parts]] = Table(
+DATASETS: Registry[Callable[[Download], Parts]] = Registry(
     "data set",
     __name__,
     {
@@ -21,6 +21,6 @@ LAYOUTS: Table[Callable[[Download], Parts]] = Table(
 )
 
 
-def open_layout(name: str, folder: Path) -> Dataset:
-    classes, splits = LAYOUTS[name](Download(folder))
+def open_download(name: str, folder: Path) -> Dataset:
+    classes, splits = DATASETS[name](Download(folder))
     return Dataset(str(folder), parse_classes(classes), splits)

@@ -7,7 +7,7 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
-from newfound.core.classes import ASPRS, FIRST_USER_CODE, OTHER, UNKNOWN, Class, Labelling, plain
+from newfound.core.classes import ASPRS, FIRST_USER_CODE, IGNORED, UNKNOWN, Class, Labelling, plain
 from newfound.core.console import say
 from newfound.core.errors import NewfoundError
 from newfound.core.source import Source
@@ -15,14 +15,14 @@ from newfound.findings import runs
 from newfound.findings.decisions import DISMISSED, FILE_NAME, open_findings
 from newfound.findings.inputs import is_unchanged, stored_source
 from newfound.model.model import Model
-from newfound.training.learn import Lesson
+from newfound.training.learn import NewLabels
 
 
 def is_findings(path: Path) -> bool:
     return path.name == FILE_NAME or (path / FILE_NAME).is_file()
 
 
-def findings_lesson(model: Model, given: Path, scratch: Path) -> Lesson:
+def labels_from_findings(model: Model, given: Path, scratch: Path) -> NewLabels:
     """Named findings are labelled; undecided and dismissed ones teach nothing; the rest is unlabelled."""
     path = given if given.name == FILE_NAME else given / FILE_NAME
     with open_findings(path) as db:
@@ -45,8 +45,8 @@ def findings_lesson(model: Model, given: Path, scratch: Path) -> Lesson:
     if not sources:
         raise NewfoundError(f"{path}: the inputs of its named findings have all changed; run `newfound discover` again")
     codes = [Class(name=item.name, code=place + 1) for place, item in enumerate(classes)]
-    labelling = Labelling((*codes, Class(name="", code=UNKNOWN)), (*range(len(classes)), OTHER))
-    return Lesson(str(path.parent.resolve()), classes[len(model.classes) :], labelling, sources)
+    labelling = Labelling((*codes, Class(name="", code=UNKNOWN)), (*range(len(classes)), IGNORED))
+    return NewLabels(str(path.parent.resolve()), classes[len(model.classes) :], labelling, sources)
 
 
 def _with_new(known: tuple[Class, ...], names: list[str]) -> tuple[Class, ...]:
@@ -77,7 +77,7 @@ def _labelled(
         say(f"{source}: has changed since some findings were named in it; those teach nothing.")
         return None
     with TemporaryFile(dir=scratch) as nameless:  # Windows cannot remove a mapped file, and removes this one itself
-        codes = np.memmap(nameless, np.uint8, "w+", shape=model.layout(source).shape)
+        codes = np.memmap(nameless, np.uint8, "w+", shape=model.extent(source).shape)
     for named in (False, True):  # a kept decision may lie under a newer, undecided finding
         for number, packed in db.execute(query.format(", runs"), [row["id"]]):
             if (number in marks) == named:

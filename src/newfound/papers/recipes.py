@@ -10,8 +10,9 @@ from typing import Any
 from newfound.core.errors import not_one_of
 from newfound.core.settings import Settings
 from newfound.datasets.dataset import Dataset
-from newfound.datasets.layouts import open_layout
 from newfound.evaluation.grid import Cell, make_cell
+from newfound.papers.datasets import open_download
+from newfound.scoring.stages import RAW
 
 BOOK = tomllib.loads((files(__package__) / "recipes.toml").read_text(encoding="utf-8"))
 
@@ -26,7 +27,7 @@ def open_recipe(name: str, folder: Path, overrides: dict[str, Any]) -> tuple[Dat
     if name not in BOOK["recipes"]:
         raise not_one_of("recipe", name, BOOK["recipes"])
     recipe = BOOK["recipes"][name]
-    dataset = open_layout(recipe["data"], folder)
+    dataset = open_download(recipe["data"], folder)
     return dataset, list(_cells(recipe, dataset, overrides))
 
 
@@ -38,7 +39,7 @@ def _cells(recipe: dict[str, Any], dataset: Dataset, overrides: dict[str, Any]) 
             while "based_on" in setup:
                 setup = merged(BOOK["setups"][setup.pop("based_on")], setup)
             name, learning = row["detector"].split(":")[0], setup.pop("learning", {})
-            options = setup.pop("options", {}).get(name, {})
+            options = setup.pop("options", {}).get(name, {}) | (RAW if "published" in row else {})
             table = merged(setup | {"detector": name, "detector_options": options}, overrides)
             if overrides.get("steps"):
                 learning = {key: value for key, value in learning.items() if key != "epochs"}
@@ -46,4 +47,10 @@ def _cells(recipe: dict[str, Any], dataset: Dataset, overrides: dict[str, Any]) 
                 dataset, Settings.parse(table, "the recipe"), hide, "unlabelled", row["detector"], row.get("learner")
             )
             published = row["published"].split()[place] if "published" in row else ""
-            yield replace(cell, label=f"{cell.label} ({row['setup']})", learning=learning, published=published)
+            yield replace(
+                cell,
+                label=f"{cell.label} ({row['setup']})",
+                learning=learning,
+                published=published,
+                per_scene=recipe.get("per_scene", False),
+            )

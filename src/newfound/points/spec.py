@@ -11,7 +11,7 @@ from newfound.core.errors import NewfoundError
 from newfound.core.settings import Inputs
 from newfound.core.source import Source
 from newfound.points.formats import open_cloud
-from newfound.points.formats.base import ALL_CHANNELS, CHANNELS, Chunk, Cloud
+from newfound.points.formats.base import ALL_CHANNELS, DEFAULT_CHANNELS, Chunk, Cloud
 from newfound.points.relief import SAMPLED_POINTS, measure_relief
 
 BLOCK = 64  # voxels to a side of the squares in which points are stored
@@ -21,7 +21,7 @@ _DENSITY_CELLS_M = (0.25, 2.0)  # the finer one measures a room, and serves if t
 _POINTS_TO_FILL_A_CELL = 50
 
 
-class PointRecipe(BaseModel):
+class PointSpec(BaseModel):
     voxel: float  # metres
     tile: int  # voxels
     channels: list[str]
@@ -77,10 +77,12 @@ def varying_channels(cloud: Cloud, wanted: Sequence[str]) -> list[str]:
     return [channel for channel in present if channel not in undecided]
 
 
-def choose_recipe(sources: Sequence[Source], labelling: Labelling, inputs: Inputs) -> PointRecipe:
+def choose_spec(sources: Sequence[Source], labelling: Labelling, inputs: Inputs) -> PointSpec:
     if inputs.preparation == "coreseg":
         raise NewfoundError("inputs.preparation: coreseg is for rasters; leave it out")
-    channels = [name for name in ALL_CHANNELS if name in (CHANNELS if inputs.channels is None else inputs.channels)]
+    channels = [
+        name for name in ALL_CHANNELS if name in (DEFAULT_CHANNELS if inputs.channels is None else inputs.channels)
+    ]
     for source in sources:
         found = varying_channels(open_cloud(source), channels)
         if inputs.channels is not None and found != channels:
@@ -95,7 +97,7 @@ def choose_recipe(sources: Sequence[Source], labelling: Labelling, inputs: Input
     voxel = inputs.voxel or _round(0.5 * (density / 25) ** (-1 / 3))
     tile = -(-(inputs.tile or 256) // BLOCK) * BLOCK
     tallest = max(_tallest(source, labelling, voxel) for source in surveyed)
-    return PointRecipe(
+    return PointSpec(
         voxel=voxel, tile=tile, channels=channels, density=density, preparation=inputs.preparation, tallest=tallest
     )
 

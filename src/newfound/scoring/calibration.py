@@ -1,4 +1,4 @@
-"""Gives every detector's score one meaning: -log10 of the share of known elements that score as high."""
+"""The last stage gives every detector's score one meaning: -log10 of the share of known elements that score as high."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,16 +7,16 @@ import numpy as np
 from pydantic import BaseModel
 
 from newfound.core.errors import NewfoundError
-from newfound.core.kind import Block
+from newfound.core.results import ResultChunk
 
 DEFAULT_FALSE_ALARMS = 0.02
 DROPPED_BITS = 12  # of a score's 24
 SCORE_BINS = np.array([*np.arange(0, 1, 0.2), *np.arange(1, 2.5, 0.1), 2.5, 3, np.inf])
 _KEPT_PER_CLASS = 200_000
 _RELIABLE = 100  # elements above the last quantile that is trusted
-_RAREST = 1e-4
-_MOST_BOOST = 20
-_MOST_OF_A_CLASS = 2.5 * DEFAULT_FALSE_ALARMS
+_RAREST = 1e-4  # quantile that is ever trusted, since elements of one object are not independent
+_MOST_BOOST = 20  # of a rare class's weight over its share, so that a handful of elements cannot set the threshold
+_MOST_OF_A_CLASS = 2.5 * DEFAULT_FALSE_ALARMS  # the false alarms that any one class may bear
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Calibration(BaseModel):
     slope: float  # of the score beyond the last quantile
     offsets: list[float]  # taken off the raw score of the elements closest to each class
     shares: list[float]
-    profiles: list[list[float]] = []  # how each class's scores are spread over `SCORE_BINS`
+    profiles: list[list[float]]  # how each class's scores are spread over `SCORE_BINS`
 
     def __call__(self, raw: np.ndarray, closest: np.ndarray) -> np.ndarray:
         raw = np.nan_to_num(raw, nan=self.raw[-1], posinf=1e30, neginf=-1e30) - np.array(self.offsets)[closest]
@@ -44,11 +44,11 @@ class Calibration(BaseModel):
         return np.minimum(score, 1e30).astype(np.float32)
 
     @classmethod
-    def fit(cls, known: Known, even: bool) -> "Calibration":
-        """With `even`, a class that would bear too many of the false alarms is given an offset."""
+    def fit(cls, known: Known, class_offsets: bool) -> "Calibration":
+        """With `class_offsets`, a class that would bear too many of the false alarms is given an offset."""
         if not len(known.raw):
             raise NewfoundError("the validation data has no labelled element of the model's classes; add some")
-        offsets = _offsets(known) if even else np.zeros(len(known.shares))
+        offsets = _offsets(known) if class_offsets else np.zeros(len(known.shares))
         raw, weights = known.raw - offsets[known.closest], known.weights
         values, inverse = np.unique(raw.astype(np.float64), return_inverse=True)
         as_high = np.cumsum(np.bincount(inverse, weights)[::-1])[::-1] / weights.sum()
@@ -67,6 +67,7 @@ class Calibration(BaseModel):
             slope=slope,
             offsets=offsets.tolist(),
             shares=known.shares.tolist(),
+            profiles=[],
         )
         final = fitted(known.raw, known.closest)
         for own in (known.labels == label for label in range(len(offsets))):
@@ -108,16 +109,16 @@ def threshold(false_alarms: float) -> float:
     return float(-np.log10(false_alarms))
 
 
-def sample_known(blocks: Iterable[Block], classes: int) -> Known:
+def sample_known(chunks: Iterable[ResultChunk], classes: int) -> Known:
     """A bounded random sample of each class's raw scores."""
     rng, counts, rates = np.random.default_rng(0), np.zeros(classes), np.ones(classes)
     kept = [np.empty((2, 0), np.float32) for _ in range(classes)]
-    for block in blocks:
+    for chunk in chunks:
         for label in range(classes):
-            index = np.flatnonzero(block.answered & (block.targets == label))
+            index = np.flatnonzero(chunk.answered & (chunk.targets == label))
             counts[label] += len(index)
             index = index[rng.random(len(index)) < rates[label]]
-            kept[label] = np.hstack([kept[label], np.stack([block.score.flat[index], block.closest.flat[index]])])
+            kept[label] = np.hstack([kept[label], np.stack([chunk.score.flat[index], chunk.closest.flat[index]])])
             while kept[label].shape[1] > _KEPT_PER_CLASS:
                 rates[label] /= 2
                 kept[label] = kept[label][:, rng.random(kept[label].shape[1]) < 0.5]

@@ -23,7 +23,7 @@ _SURVEYED_FILES = 32
 DARK_PERCENTILE = 1
 
 
-class RasterRecipe(BaseModel):
+class RasterSpec(BaseModel):
     bands: int  # of the input
     used: list[int]  # those that vary
     has_height: bool
@@ -48,17 +48,17 @@ class RasterRecipe(BaseModel):
 class View:
     """A raster at the model's pixel size, with its bands scaled as in training."""
 
-    def __init__(self, raster: Raster, recipe: RasterRecipe, labels: Labels | None = None) -> None:
-        if raster.bands != recipe.bands:
-            height = ", the last a height: give it through a dataset file" if recipe.has_height else ""
-            raise NewfoundError(f"{raster.name}: has {raster.bands} bands, and the model needs {recipe.bands}{height}")
-        self.raster, self.recipe, self.labels = raster, recipe, labels
+    def __init__(self, raster: Raster, spec: RasterSpec, labels: Labels | None = None) -> None:
+        if raster.bands != spec.bands:
+            height = ", the last a height: give it through a dataset file" if spec.has_height else ""
+            raise NewfoundError(f"{raster.name}: has {raster.bands} bands, and the model needs {spec.bands}{height}")
+        self.raster, self.spec, self.labels = raster, spec, labels
         zooms = [1.0, 1.0]
-        if recipe.pixel_size and (pixel_size := _pixel_size(raster, recipe)):
-            zooms = [size / recipe.pixel_size for size in pixel_size]
+        if spec.pixel_size and (pixel_size := _pixel_size(raster, spec)):
+            zooms = [size / spec.pixel_size for size in pixel_size]
             if max(zooms) > _MOST_ENLARGED or min(zooms) < 1 / _MOST_REDUCED:
                 raise NewfoundError(
-                    f"{raster.name}: its pixels are {pixel_size[1]:.3g} m and the model's {recipe.pixel_size:.3g} m, "
+                    f"{raster.name}: its pixels are {pixel_size[1]:.3g} m and the model's {spec.pixel_size:.3g} m, "
                     "too far apart to resample; check its coordinate system, or train on imagery like it"
                 )
         rows, columns = (
@@ -67,8 +67,8 @@ class View:
         )
         self.shape = rows, columns
         self.stretch = (raster.shape[0] / rows, raster.shape[1] / columns)  # the raster's pixels in one of the view's
-        self._low = torch.tensor(recipe.low)[:, None, None]
-        self._gain = 1 / (torch.tensor(recipe.high)[:, None, None] - self._low)
+        self._low = torch.tensor(spec.low)[:, None, None]
+        self._gain = 1 / (torch.tensor(spec.high)[:, None, None] - self._low)
 
     def read(self, top: int, left: int, rows: int, columns: int) -> tuple[Tensor, Tensor, Tensor | None]:
         """The bands, where they are valid, and the targets, cut off at the view's edge. Nodata is zero."""
@@ -80,33 +80,33 @@ class View:
             height, width = self.raster.shape
             window = Window(x, y, min(shape[1] * across, width - x), min(shape[0] * down, height - y))
         values, valid = self.raster.read(window, shape)
-        if self.recipe.ground_metres:
+        if self.spec.ground_metres:
             values[-1] *= self.raster.height_metres
         targets = None
         if self.labels:
             found = self.labels.read(window, shape)
             valid &= found != REMOVED
             targets = torch.from_numpy(np.where(valid, found, np.int16(UNLABELLED)))
-        if len(self.recipe.used) < len(values):
-            values = values[self.recipe.used]
+        if len(self.spec.used) < len(values):
+            values = values[self.spec.used]
         image, mask = torch.from_numpy(values), torch.from_numpy(valid)
         image.sub_(self._low).mul_(self._gain).clamp_(-1, 4)
         return image if valid.all() else image.masked_fill_(~mask, 0), mask, targets
 
 
-def _pixel_size(raster: Raster, recipe: RasterRecipe) -> tuple[float, float] | None:
+def _pixel_size(raster: Raster, spec: RasterSpec) -> tuple[float, float] | None:
     """An older model that was trained in Web Mercator knows its pixels by their size on the map."""
     grid = raster.grid
-    if recipe.ground_metres or not recipe.pixel_size or not grid.pixel_size or not grid.crs.is_projected:
+    if spec.ground_metres or not spec.pixel_size or not grid.pixel_size or not grid.crs.is_projected:
         return grid.pixel_size
     on_map = abs(grid.transform.determinant) ** 0.5 * grid.crs.units_factor[1]
-    return (on_map, on_map) if 1 / _SAME_SIZE < on_map / recipe.pixel_size < _SAME_SIZE else grid.pixel_size
+    return (on_map, on_map) if 1 / _SAME_SIZE < on_map / spec.pixel_size < _SAME_SIZE else grid.pixel_size
 
 
 @contextmanager
-def open_view(source: Source, recipe: RasterRecipe, labelling: Labelling | None = None) -> Iterator[View]:
-    with open_raster(source, recipe.bands) as raster, ExitStack() as stack:
-        yield View(raster, recipe, stack.enter_context(open_labels(source, raster, labelling)) if labelling else None)
+def open_view(source: Source, spec: RasterSpec, labelling: Labelling | None = None) -> Iterator[View]:
+    with open_raster(source, spec.bands) as raster, ExitStack() as stack:
+        yield View(raster, spec, stack.enter_context(open_labels(source, raster, labelling)) if labelling else None)
 
 
 def sample_pixels(raster: Raster, ground_metres: bool, labels: Labels | None = None) -> np.ndarray:
@@ -131,7 +131,7 @@ def _usual_bands(sources: Sequence[Source]) -> int:
     return max(counts, key=lambda bands: (counts[bands], bands))
 
 
-def choose_recipe(sources: Sequence[Source], labelling: Labelling, inputs: Inputs) -> RasterRecipe:
+def choose_spec(sources: Sequence[Source], labelling: Labelling, inputs: Inputs) -> RasterSpec:
     surveyed = sources[:: -(-len(sources) // _SURVEYED_FILES)]
     facts, sizes, samples, expected = [], [], [], _usual_bands(surveyed)
     for source in sources:
@@ -162,7 +162,7 @@ def choose_recipe(sources: Sequence[Source], labelling: Labelling, inputs: Input
     if has_height and inputs.height_range:
         low[-1], high[-1] = inputs.height_range
     known = [float(np.sqrt(size[0] * size[1])) for size in sizes if size]
-    return RasterRecipe(
+    return RasterSpec(
         bands=bands,
         used=np.flatnonzero(used).tolist(),
         has_height=has_height,

@@ -2,9 +2,9 @@
 
 from itertools import groupby
 
-from newfound.core.classes import S3DIS_CLASSES
 from newfound.core.source import Source
-from newfound.datasets.layouts.search import Download, Parts
+from newfound.papers.datasets.scans import S3DIS_CLASSES, read_s3dis, read_scannet
+from newfound.papers.datasets.search import Download, Parts
 
 _NYU40 = {"wall": 1, "floor": 2, "cabinet": 3, "bed": 4, "chair": 5, "sofa": 6, "table": 7, "door": 8, "window": 9}
 _NYU40 |= {"bookshelf": 10, "picture": 11, "counter": 12, "desk": 14, "curtain": 16, "refrigerator": 24}
@@ -26,7 +26,7 @@ def s3dis(download: Download) -> Parts:
             f"Area_{area}/*/Annotations", "Stanford3dDataset_v1.2.zip, from Stanford's building parser project"
         )
         rooms = groupby(objects, lambda path: path.parents[1].name)
-        areas[area] = [Source(f"Area_{area}/{room}", tuple(paths), layout="s3dis") for room, paths in rooms]
+        areas[area] = [Source(f"Area_{area}/{room}", tuple(paths), reader=read_s3dis) for room, paths in rooms]
     train = [room for area, rooms in areas.items() if area != 5 for room in rooms]
     return {name: code for code, name in enumerate(S3DIS_CLASSES)}, _splits(train, areas[5])
 
@@ -41,7 +41,9 @@ def scannet(download: Download) -> Parts:
         origin = "ScanNet's download script, as --type {}".format
         return [
             Source(
-                scan, (*(download.named(scan + end, origin=origin(end))[0] for end in endings), table), layout="scannet"
+                scan,
+                (*(download.named(scan + end, origin=origin(end))[0] for end in endings), table),
+                reader=read_scannet,
             )
             for scan in listed.read_text(encoding="utf-8").split()
         ]

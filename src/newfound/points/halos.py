@@ -1,4 +1,4 @@
-"""What adjacent files lend each other, so that no seam shows where they meet."""
+"""Halos: the points that a file takes from adjacent files, so that no seam shows where they meet."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,21 +7,21 @@ import numpy as np
 
 from newfound.core.files import atomic
 from newfound.points.formats.base import Cloud
-from newfound.points.recipe import BLOCK, GROUND_CELL, PointRecipe
+from newfound.points.spec import BLOCK, GROUND_CELL, PointSpec
 from newfound.points.store import TERRAIN_CONTEXT, Store
 
-OVERLAP = 16  # voxels of context round a tile
+HALO = 16  # voxels of context round a tile
 REACH = TERRAIN_CONTEXT * BLOCK
 
 
-def lend(cloud: Cloud, recipe: PointRecipe, path: Path) -> None:
+def write_halo(cloud: Cloud, spec: PointSpec, path: Path) -> None:
     """Write the points near the cloud's edge, and from further in the lowest ones, which the terrain needs."""
-    store = Store(cloud, recipe, path.parent)
+    store = Store(cloud, spec, path.parent)
     positions, tables = [np.empty((3, 0))], [np.empty((0, store.width), np.float32)]
     for chunk in cloud.chunks():
         xyz, table = chunk.xyz(), store.table(chunk)
         depth = np.where(chunk.withheld(), np.inf, _depth_inside(xyz, cloud, store.scale))
-        keep = depth < OVERLAP
+        keep = depth < HALO
         (inner,) = np.nonzero(~keep & (depth < REACH))
         if len(inner):
             x, y = ((xyz[:2, inner] - xyz[:2, inner].min(axis=1, keepdims=True)) * store.scale[:2, None]) // (
@@ -41,14 +41,14 @@ def lend(cloud: Cloud, recipe: PointRecipe, path: Path) -> None:
     store.close()
 
 
-def borrow(store: Store, cloud: Cloud, paths: Sequence[Path]) -> None:
-    """Add the lent points that lie near the cloud and outside it."""
+def add_halos(store: Store, cloud: Cloud, paths: Sequence[Path]) -> None:
+    """Add the halo points that lie near the cloud and outside it."""
     for path in paths if store.own_rows else ():
-        with np.load(path) as lent:
-            xyz = lent["xyz"]
+        with np.load(path) as halo:
+            xyz = halo["xyz"]
             depth = _depth_inside(xyz, cloud, store.scale)
             keep = (depth <= 0) & (depth > -REACH)
-            store.borrow(np.ascontiguousarray(xyz[:, keep]), lent["table"][keep], float(lent["top"]))
+            store.add_halo(np.ascontiguousarray(xyz[:, keep]), halo["table"][keep], float(halo["top"]))
 
 
 def _depth_inside(xyz: np.ndarray, cloud: Cloud, scale: np.ndarray) -> np.ndarray:
