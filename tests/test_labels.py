@@ -285,3 +285,109 @@ def test_a_class_of_three_points_is_named(lidar, tmp_path, capsys, few_samples):
     las.write(tmp_path / "a.laz")
     newfound.train(tmp_path, steps=1)
     assert "training points are water: too few" in capsys.readouterr().err
+
+
+POND, ROAD = CODES == 2, CODES == 3
+AS_POND = 'class = "pond"\nbackground = "field"\n'
+
+
+@pytest.mark.parametrize(("aside", "kind", "nodata"), [(255, "u1", None), (-9999, "i2", -9999), (-3e38, "f4", -3e38)])
+def test_ignored_and_nodata_pixels_in_a_mask_of_one_class_teach_nothing(tmp_path, aside, kind, nodata):
+    write_tif(tmp_path / "m.tif", np.where(ROAD, aside, POND)[None].astype(kind), nodata=nodata)
+    assert (codes_of(describe(tmp_path, AS_POND + 'labels = "m.tif"')) == np.where(ROAD, 0, 1 + POND)).all()
+
+
+def with_palette(entries, palette):
+    image = Image.fromarray(entries.astype(np.uint8))
+    image.putpalette(palette)
+    return image
+
+
+ONE_CLASS = {
+    "white first.png": with_palette(~POND, [255, 255, 255, 0, 0, 0]),
+    "red on white.png": with_palette(POND, [255, 255, 255, 200, 0, 0]),
+    "black on transparent.png": Image.fromarray(POND[..., None] * np.array([0, 0, 0, 255], np.uint8)),
+    "fraction.tif": Image.fromarray(POND * np.float32(0.9)),
+    "dark red.jpg": Image.fromarray(POND[..., None] * np.array([100, 0, 0], np.uint8)),
+}
+
+
+@pytest.mark.parametrize("name", ONE_CLASS)
+def test_a_mask_of_one_class_is_read_as_it_looks(tmp_path, name):
+    ONE_CLASS[name].save(tmp_path / name)
+    assert (codes_of(describe(tmp_path, AS_POND + f'labels = "{name}"')) == 1 + POND).all()
+
+
+def test_an_unlisted_grey_in_a_jpeg_is_no_class_and_small_codes_beside_255_are_refused(tmp_path):
+    save(tmp_path / "m.jpg", (255 * POND + 128 * ROAD).astype(np.uint8))
+    found = codes_of(describe(tmp_path, 'labels = "m.jpg"', "[classes]\nland = 0\npond = 255\n"))
+    assert (found == np.where(ROAD, 0, 1 + POND)).all()
+    with pytest.raises(newfound.NewfoundError, match="blurs class codes"):
+        newfound.info(describe(tmp_path, 'labels = "m.jpg"', "[classes]\na = 1\nb = 2\nc = 255\n"))
+
+
+def test_lossless_webp_holds_small_codes(tmp_path):
+    write_tif(tmp_path / "m.tif", np.stack([CODES] * 3), compress="webp", webp_lossless=True)
+    assert (codes_of(describe(tmp_path, 'labels = "m.tif"')) == CODES).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "entry", "classes"),
+    [
+        ("ponds.gpkg", "", CLASSES),
+        ("road/m.gpkg", "", CLASSES),
+        ("m.gpkg", 'class = "pond"', CLASSES),
+        ("m.gpkg", "", "[classes]\npond = 1\n"),
+    ],
+)
+def test_the_outline_of_the_study_area_is_no_class(tmp_path, name, entry, classes):
+    for layer, shape in (("ponds", SHAPES[1]), ("study_area", placed(shapely.box(0, 0, 96, 64)))):
+        write_shapes(tmp_path / name, [shape], {"id": [1]}, layer=layer)
+    assert ((codes_of(describe(tmp_path, f'labels = "{name}"\n{entry}', classes)) > 0) == POND).all()
+
+
+def test_an_only_layer_names_its_class_and_is_no_other_layer(tmp_path):
+    write_shapes(tmp_path / "m.gpkg", SHAPES[1:2], {"depth": [3.5]}, layer="ponds")
+    assert (codes_of(describe(tmp_path, 'labels = "m.gpkg"')) == 2 * POND).all()
+    with pytest.raises(newfound.NewfoundError, match="unknown layer 'roads'.*ponds"):
+        newfound.info(describe(tmp_path, 'labels = "m.gpkg"\nlayer = "roads"\nclass = "road"'))
+
+
+@pytest.mark.parametrize("fields", [{"bank_type": [1, 2, 3]}, {"type": ["lake", "pond", "pool"]}])
+def test_kinds_of_the_class_that_a_file_is_named_for_are_that_class(tmp_path, fields):
+    write_shapes(tmp_path / "ponds.shp", SHAPES, fields)
+    assert (codes_of(describe(tmp_path, 'labels = "ponds.shp"')) == 2 * (CODES > 0)).all()
+
+
+@pytest.mark.parametrize("fields", [{"floors": [1, 2, 2, 3]}, {"id": [1, 2, 2, 3]}, {"zone_code": [2, 17, 40, 51]}])
+def test_numbers_that_only_happen_to_be_codes_are_refused(tmp_path, fields):
+    write_shapes(tmp_path / "m.shp", [*SHAPES, SHAPES[0]], fields)
+    with pytest.raises(newfound.NewfoundError, match=rf"none of its fields \({next(iter(fields))}\).*attribute = "):
+        newfound.info(describe(tmp_path, 'labels = "m.shp"'))
+
+
+@pytest.mark.parametrize("field", ["lc", "Klasse", "crop_code"])
+def test_one_shape_for_each_code(tmp_path, field):
+    write_shapes(tmp_path / "m.shp", SHAPES, {field: [1, 2, 3]})
+    assert (codes_of(describe(tmp_path, 'labels = "m.shp"')) == CODES).all()
+
+
+def test_a_width_is_in_the_maps_unit_without_a_crs(tmp_path):
+    write_tif(tmp_path / "a.tif", IMAGE, crs=None)
+    assert (codes_of(describe(tmp_path, line_with_a_width(tmp_path, 2))) == CODES).all()
+
+
+def test_a_width_may_be_text_with_a_unit(tmp_path):
+    line = placed(shapely.LineString([(0, 52), (96, 52)]))
+    write_shapes(tmp_path / "roads.gpkg", [line], {"a": ["2 m"], "b": ["6,5ft"], "c": ["wide"]})
+    for field in "ab":
+        assert (codes_of(describe(tmp_path, f'labels = "roads.gpkg"\nwidth = "{field}"')) == 3 * ROAD).all()
+    with pytest.raises(newfound.NewfoundError, match="holds 'wide', which is no width"):
+        newfound.info(describe(tmp_path, 'labels = "roads.gpkg"\nwidth = "c"'))
+
+
+def test_a_tile_with_only_ignored_pixels_is_read_like_its_fellows(tmp_path):
+    for name, mask in (("a", 255 * ROAD), ("b", POND)):
+        write_tif(tmp_path / f"{name}.tif", IMAGE)
+        save(tmp_path / f"{name}.png", mask.astype(np.uint8))
+    assert (codes_of(describe(tmp_path, AS_POND + 'labels = "*.png"', files="*.tif")) == ~ROAD).all()

@@ -27,6 +27,7 @@ class LabelFile:
     class_name: str | None = None  # of everything in it
     width: float | str | None = None  # of its lines and points: metres, or the field that holds them
     is_class_guessed: bool = False  # from its name
+    has_small_codes: bool = False  # whether its fellow masks draw the class as 1 or the like, so that 255 is not it
     repair: Callable[[np.ndarray], np.ndarray] | None = field(default=None, repr=False)  # of (bands, rows, columns)
 
 

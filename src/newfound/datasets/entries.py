@@ -1,8 +1,9 @@
 """The entries of a dataset file's split, as sources."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -124,15 +125,30 @@ def _label_files(
     if masks and (is_by_class or only) and not background:
         background = next((item.name for item in classes if 0 in item.codes or "#000000" in item.colours), None)
 
+    @cache
+    def in_small_codes(name: str) -> bool:
+        return _any_has_small_codes({path: None for (path, _), own in masks.items() if only or own == name})
+
     def label_file(path: Path, image: Path) -> LabelFile:
         guessed = masks.get((path, image)) if is_by_class else None
-        return LabelFile(
-            path, entry.attribute, entry.layer, only or guessed, entry.width, is_class_guessed=bool(guessed)
-        )
+        name = only or guessed
+        is_coded = name is not None and (path, image) in masks and in_small_codes(name)
+        return LabelFile(path, entry.attribute, entry.layer, name, entry.width, bool(guessed), is_coded)
 
     return [
         tuple(label_file(path, match.path) for path in own) for match, own in zip(files, paired, strict=True)
     ], background
+
+
+def _any_has_small_codes(masks: Collection[Path]) -> bool:
+    """Of one class's masks. Among masks of 0 and 1, one of just 0 and 255 has only pixels to ignore."""
+    if len(masks) < 2:
+        return False
+    from newfound.rasters.one_class_mask import has_small_codes
+
+    with suppress(NewfoundError):  # the error is given when the mask is read
+        return any(run_isolated(path, "a label raster", has_small_codes, path) for path in masks)
+    return False
 
 
 def with_white_as_class(classes: tuple[Class, ...], sources: Sequence[Source]) -> tuple[Class, ...]:

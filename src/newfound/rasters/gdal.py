@@ -57,8 +57,11 @@ def listed_files(path: Path) -> list[Path]:
 
 
 def is_lossy(dataset: Any) -> bool:
-    compression = dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", "")
-    return compression.endswith(("JPEG", "WEBP")) or Path(dataset.name).suffix.lower() in (".jpg", ".jpeg")
+    structure = dataset.tags(ns="IMAGE_STRUCTURE")
+    if structure.get("COMPRESSION_REVERSIBILITY", "").startswith("LOSSLESS"):  # WebP can be either
+        return False
+    is_jpeg = Path(dataset.name).suffix.lower() in (".jpg", ".jpeg")
+    return is_jpeg or structure.get("COMPRESSION", "").endswith(("JPEG", "WEBP"))
 
 
 def place_of(dataset: Any, given_crs: str | None) -> Georeference:

@@ -1,5 +1,6 @@
 """Labels from the shapes in vector files. This runs in a reader process."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -8,9 +9,10 @@ import shapely
 from affine import Affine
 from rasterio.features import rasterize
 
-from newfound.core.classes import Labelling, plain
+from newfound.core.classes import Labelling, named_class, plain
 from newfound.core.command import warn
 from newfound.core.errors import NewfoundError, not_one_of, reading
+from newfound.core.georeference import UNITS
 from newfound.core.source import LabelFile
 from newfound.rasters.class_field import find_field, resolve_class
 from newfound.rasters.labels import EMPTY, UNMATCHED
@@ -51,14 +53,8 @@ class Polygons:
 
 def _read(label: LabelFile, grid: Grid, labelling: Labelling) -> Iterator[tuple[np.ndarray, list]]:
     """Each layer's shapes in pixels, and the value that gives each one's class."""
-    layers = layers_of(label.path)
-    if label.layer and len(layers) > 1:
-        names = [str(layer.name) for layer in layers]
-        layers = [layer for layer in layers if plain(layer.name) == plain(label.layer)]
-        if not layers:
-            raise NewfoundError(f"{label.path}: {not_one_of('layer', label.layer, names)}")
     problems = []
-    for layer in (layers := [layer for layer in layers if layer.bounds]):
+    for layer in (layers := [layer for layer in _chosen_layers(label, labelling) if layer.bounds]):
         try:
             resolved = resolve_class(label, layer, labelling, grid.name)
         except NewfoundError as error:
@@ -71,11 +67,42 @@ def _read(label: LabelFile, grid: Grid, labelling: Labelling) -> Iterator[tuple[
         warn(f"{label.path}: its layer {layer.name} holds none of the classes plainly, and was passed over")
 
 
+def _chosen_layers(label: LabelFile, labelling: Labelling) -> list[Layer]:
+    layers = layers_of(label.path)
+    names = [layer.name for layer in layers]
+    if label.layer:
+        if chosen := [layer for layer in layers if plain(layer.name) == plain(label.layer)]:
+            return chosen
+        raise NewfoundError(f"{label.path}: {not_one_of('layer', label.layer, names)}")
+    if not label.class_name or len(layers) < 2:
+        return layers
+    if chosen := [layer for layer in layers if named_class(layer.name, labelling.classes) == label.class_name]:
+        return chosen
+    raise NewfoundError(
+        f"{label.path}: has several layers ({', '.join(names)}); in its entry of the dataset file, name the one "
+        f'that holds {label.class_name} with `layer = "..."`'
+    )
+
+
+def _metres(width: object, label: LabelFile) -> float:
+    """A width from a field, where it may be text with a unit, as in OpenStreetMap. NaN if there is none."""
+    if not isinstance(width, str) or not width.strip():
+        return float(width) if isinstance(width, int | float) else np.nan
+    found = re.fullmatch(r"(\d*[.,]?\d+)\s*(.*)", width.strip().lower())
+    if not found or (found[2] and found[2] not in UNITS):
+        raise NewfoundError(
+            f"{label.path}: its field {label.width} holds '{width}', which is no width; write it as 4, 4 m or 12 ft, "
+            "or give one width for all as `width = 6` in its entry of the dataset file"
+        )
+    return float(found[1].replace(",", ".")) * UNITS.get(found[2], 1.0)
+
+
 def _read_layer(label: LabelFile, layer: Layer, grid: Grid, labelling: Labelling) -> tuple[np.ndarray, list]:
     width_field = find_field(label.path, label.width, layer) if isinstance(label.width, str) else None
     shapes, fields = shapes_in_pixels(label.path, layer, grid, [*filter(None, {label.attribute, width_field})])
     values = fields[label.attribute].astype(object) if label.attribute else np.full(len(shapes), label.class_name)
-    widths = fields[width_field].astype(float) if width_field else np.full(len(shapes), label.width or np.nan)
+    given = fields[width_field].tolist() if width_field else [label.width] * len(shapes)
+    widths = np.array([_metres(width, label) for width in given], float)
 
     shapes, owners = shapely.get_parts(shapes, return_index=True)  # a collection may mix lines and areas
     values, widths = values[owners], widths[owners]
@@ -85,7 +112,7 @@ def _read_layer(label: LabelFile, layer: Layer, grid: Grid, labelling: Labelling
             f"{label.path}: has lines, which have no area; buffer them, or give their width in metres as `width = 6` "
             "in its entry of the dataset file"
         )
-    pixel = np.sqrt(np.prod(grid.pixel_size or 1))
+    pixel = np.sqrt(np.prod(grid.pixel_size or abs(grid.transform.determinant)))  # without a CRS, in the map's unit
     thin = has_width & (shapely.get_dimensions(shapes) < 2)
     shapes[thin] = shapely.buffer(shapes[thin], widths[thin] / 2 / pixel)
     kept = ~shapely.is_empty(shapes) & (~is_line | has_width)

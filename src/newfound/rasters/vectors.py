@@ -25,7 +25,8 @@ _SAMPLED_SHAPES = 200
 
 @dataclass
 class Layer:
-    name: str | None  # None if it is its file's only one
+    name: str
+    is_only: bool  # in its file
     fields: list[str]
     bounds: Box | None  # None if it is empty
     crs: Any  # None if it states none. GeoJSON is in degrees by default, which counts only if its numbers allow it
@@ -53,7 +54,7 @@ def _ogr_layer(path: Path, name: str, is_only: bool) -> Layer:
         fields = dict(zip(found["fields"], values, strict=True))
         return None if shapes is None else shapely.from_wkb(shapes, on_invalid="fix"), fields
 
-    return Layer(None if is_only else name, about["fields"].tolist(), bounds, crs, is_assumed, read)
+    return Layer(name, is_only, about["fields"].tolist(), bounds, crs, is_assumed, read)
 
 
 def _labelme(path: Path) -> Layer | None:
@@ -66,7 +67,7 @@ def _labelme(path: Path) -> Layer | None:
     shapes = np.array([_drawn_shape(path, shape) for shape in content["shapes"]], object)
     fields = {"label": np.array([shape["label"] for shape in content["shapes"]], object)}
     bounds = tuple(shapely.total_bounds(shapes)) if len(shapes) else None
-    return Layer(None, list(fields), bounds, None, True, lambda **_: (shapes, fields))
+    return Layer(path.stem, True, list(fields), bounds, None, True, lambda **_: (shapes, fields))
 
 
 def _drawn_shape(path: Path, shape: dict[str, Any]) -> shapely.Geometry:
@@ -93,7 +94,7 @@ def shapes_in_pixels(
         if shapely.box(*frame).intersects(shapely.box(*layer.bounds).envelope):
             shapes, values = layer.read(columns=fields, bbox=frame)
             return shapely.transform(shapes, to_pixels, interleaved=False) if len(shapes) else shapes, values
-    if layer.name is None:  # one layer of several may well lie elsewhere
+    if layer.is_only:  # one layer of several may well lie elsewhere
         spans = ("{:.7g}, {:.7g} to {:.7g}, {:.7g}".format(*box) for box in (layer.bounds, grid.bounds()))
         warn(f"{path}: its shapes ({next(spans)}) lie outside {grid.name} ({next(spans)}); check both systems")
     return np.empty(0, object), {field: np.empty(0) for field in fields}
