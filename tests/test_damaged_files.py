@@ -121,3 +121,14 @@ def test_mutated_files_are_labelled_or_named_under_a_cap_on_memory_and_time(
     written = {name.split(".")[0] + name[-4:] for name in visible_files(tmp_path / "out")}
     for name, error in errors.items():
         assert name in error if error else name.replace(".ply", ".laz") in written
+
+
+@pytest.mark.parametrize("point_format", [1, 3])
+def test_bytes_after_the_points_are_refused_only_if_they_are_points(cloud, tmp_path, point_format):
+    path = write_las(tmp_path / "a.las", {"xyz": cloud["xyz"][:50]}, point_format)
+    whole, size = path.read_bytes(), laspy.PointFormat(point_format).size
+    path.write_bytes(whole + b"LASX" + b"\1" * 200)
+    assert newfound.info(path)["points"] == 50
+    path.write_bytes(whole + whole[-3 * size : -5])
+    with pytest.raises(newfound.NewfoundError, match="counts 50 points, but its size is that of 52"):
+        newfound.info(path)

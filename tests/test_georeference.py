@@ -30,7 +30,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 import newfound
-from newfound.core.georeference import georeference
+from newfound.core.georeference import georeference, read_prj
 from newfound.core.source import Source
 from newfound.rasters.opening import open_raster
 from newfound.rasters.raster import Window
@@ -314,3 +314,77 @@ def test_a_turned_photo_scores_as_the_upright_one(rgb_model, imagery, rgb, tmp_p
         )
         figures.append(newfound.evaluate(rgb_model, tmp_path / "d.toml")["classes"])
     assert figures[0] == figures[1]
+
+
+def both(*edits):
+    return lambda las: [edit(las) for edit in edits]
+
+
+def with_wkt(text):
+    return with_record("LASF_Projection", 2112, text)
+
+
+@pytest.mark.parametrize(
+    ("edit", "across", "up"),
+    [
+        (geotiff_keys({4096: 6360}), US_FOOT, US_FOOT),
+        (geotiff_keys({1024: 1, 3072: 2263, 3076: 9102}), US_FOOT, US_FOOT),
+        (both(geotiff_keys({2048: 4269}), with_wkt(IN_FEET.to_wkt("WKT1_GDAL"))), US_FOOT, US_FOOT),
+    ],
+)
+def test_keys_that_say_little_or_nonsense_leave_the_rest_its_say(tmp_path, edit, across, up):
+    path = write_las(tmp_path / "a.laz", FEW, 1, edit=edit)
+    assert newfound.info(path)["metres_per_unit"] == pytest.approx([across, across, up], rel=1e-9)
+
+
+def test_a_unit_key_does_not_stand_in_for_unreadable_wkt(tmp_path):
+    path = write_las(tmp_path / "a.laz", FEW, 1, edit=both(geotiff_keys({4099: 9001}), with_wkt(BROKEN)))
+    with pytest.raises(newfound.NewfoundError, match="cannot be read.*--crs"):
+        newfound.info(path)
+
+
+@pytest.mark.parametrize(("unit", "code", "metres"), [("+feet", 9002, FOOT), ("+us-feet", 9003, US_FOOT)])
+def test_a_given_height_unit_is_in_the_keys_of_an_old_las(point_model, cloud, tmp_path, unit, code, metres):
+    path = write_las(tmp_path / "a.las", subset(cloud, slice(2)), 1, edit=geotiff_keys({1024: 1, 3072: 32631}))
+    (directory,) = predict_las(point_model, path, crs=unit).header.vlrs.get("GeoKeyDirectoryVlr")
+    assert {key.id: key.value_offset for key in directory.geo_keys}.items() >= {3072: 32631, 4099: code}.items()
+    assert newfound.info(tmp_path / "out" / "a.las")["metres_per_unit"] == pytest.approx([1, 1, metres], rel=1e-9)
+
+
+@pytest.mark.parametrize("old", ["''", UTM.to_wkt("WKT1_GDAL")])
+def test_widening_replaces_wkt_that_says_less_than_the_keys(point_model, cloud, tmp_path, old):
+    edit = both(geotiff_keys({1024: 1, 3072: 32631, 4096: 6360}), with_wkt(old))
+    path = write_las(tmp_path / "a.laz", subset(cloud, slice(2)), 1, edit=edit)
+    (written,) = predict_las(point_model, path, set_classification=True).header.vlrs.get("WktCoordinateSystemVlr")
+    assert [part.to_epsg() for part in pyproj.CRS(written.string).sub_crs_list] == [32631, 6360]
+
+
+@pytest.mark.parametrize("crs", ["EPSG:2263+feet", "feet"])
+def test_a_stated_crs_gives_way_only_to_force(tmp_path, capsys, crs):
+    path = write_las(tmp_path / "a.laz", FEW, crs=UTM)
+    assert newfound.info(path, crs=crs)["metres_per_unit"] == [1, 1, 1]
+    assert "put `force:` before" in capsys.readouterr().err
+    assert newfound.info(path, crs=f"force:{crs}")["metres_per_unit"] == pytest.approx([FOOT] * 3, rel=1e-5)
+
+
+def test_force_overrules_a_rasters_crs(tmp_path):
+    path = write_tif(tmp_path / "a.tif", np.full((3, 8, 8), 9, np.uint8))
+    assert newfound.info(path, crs="force:feet")["pixel_metres"] == pytest.approx((0.25 * FOOT,) * 2)
+
+
+def test_degrees_are_named_however_far_apart_the_sites_are(cloud, tmp_path):
+    xyz = moved(cloud, 4326)["xyz"]
+    xyz[::2, 0] += 5
+    np.savetxt(tmp_path / "a.csv", xyz, "%.8f", ",", header="x,y,z")
+    with pytest.raises(newfound.NewfoundError, match="look like degrees"):
+        newfound.info(tmp_path / "a.csv")
+    x, y = np.indices((30, 30)).reshape(2, -1)
+    np.savetxt(tmp_path / "steep.xyz", np.column_stack([x, y, 3 * x]))
+    assert newfound.info(tmp_path / "steep.xyz")["metres_per_unit"] == [1, 1, 1]
+
+
+def test_a_prj_in_arcinfos_keywords_is_read(tmp_path):
+    np.savetxt(tmp_path / "a.xyz", FEW["xyz"])
+    (tmp_path / "a.prj").write_text("Projection    UTM\nZone    31\nDatum    WGS84\nUnits    METERS\nParameters\n")
+    assert newfound.info(tmp_path / "a.xyz")["metres_per_unit"] == [1, 1, 1]
+    assert read_prj(tmp_path / "a.xyz").to_epsg() == 32631

@@ -36,7 +36,10 @@ Config = Annotated[Path | None, Option(metavar="FILE", help="Further settings, i
 Crs = Annotated[
     str | None,
     Option(
-        "--crs", metavar="CRS", help="For inputs that state none: EPSG:2263, or a unit: feet, or +feet for heights."
+        "--crs",
+        metavar="CRS",
+        help="For inputs that state none: EPSG:2263, or a unit: feet, or +feet for heights. "
+        "force:EPSG:2263 overrules a wrong one.",
     ),
 ]
 Nodata = Annotated[str | None, Option(metavar="VALUE", help="For images that state none; `none` keeps a black edge.")]

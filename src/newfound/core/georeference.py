@@ -9,12 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from newfound.core.command import warn
 from newfound.core.errors import NewfoundError, one_line
+from newfound.core.isolation import run_isolated
 from newfound.core.side_files import beside
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ _NEGLIGIBLE_STRETCH = 0.02
 _AREA_MARGIN_DEGREES = 5  # surveys often run a little over the edge of their system's area
 _EARTH_RADII_M = (6.3e6, 6.42e6)  # between which geocentric positions lie
 HOW_TO_GIVE = "with --crs, or with `crs` in the dataset file"
+FORCE = "force:"  # before a given system or unit, to overrule what a file states
 
 
 @dataclass(frozen=True)
@@ -59,15 +62,21 @@ def georeference(
 ) -> Georeference:
     """From what a file states and what the user gave, measured `at` an x, y and z that lies among its data."""
     crs, height_unit = parse_given(given) if given else (None, None)
-    if not isinstance(stated, UnusableCrs) and stated and at is not None and (cause := _impossible(stated, at)):
+    if crs is not None and given and given.strip().startswith(FORCE):
+        stated = None
+    if not isinstance(stated, UnusableCrs) and stated and at is not None and (cause := impossible(stated, at)):
         stated = UnusableCrs(cause)
     if isinstance(stated, UnusableCrs):
         if crs is None:
             raise NewfoundError(f"{name}: {stated}; give the right one {HOW_TO_GIVE}")
         stated = None
     if crs is not None and stated is not None and not _adds_to(crs, stated):
-        if on_earth(crs) and not _same_plan(crs, stated):
-            warn(f"{name}: states its own coordinate system, {stated.name}, which is used in place of the one given")
+        if not (_same_plan(crs, stated) if on_earth(crs) else _same_unit(crs, stated)):
+            warn(
+                f"{name}: states its own coordinate system, {stated.name}, which is used in place of the one given; "
+                f"if the file is wrong, put `{FORCE}` before yours, as in {FORCE}EPSG:2263 or {FORCE}feet"
+            )
+            height_unit = None
         crs = None
     is_vouched_for = height_unit is not None or (crs is not None and (not on_earth(crs) or len(crs.axis_info) == 3))
     is_given, crs = crs is not None or height_unit is not None, crs or stated
@@ -75,7 +84,7 @@ def georeference(
         crs = with_height_unit(crs or local_crs(1.0), height_unit)
     if crs is None:
         return Georeference()
-    if at is not None and (cause := _impossible(crs, at)):
+    if at is not None and (cause := impossible(crs, at)):
         raise NewfoundError(f"{name}: {cause}; give the right one {HOW_TO_GIVE}")
     if crs.is_geocentric and at is not None:
         map_crs, leveller = _level(crs, at)
@@ -89,7 +98,8 @@ def parse_given(text: str) -> "tuple[CRS | None, float | None]":
     """The system, and the metres in a unit of height, from `EPSG:2154`, `feet`, `EPSG:2154+feet` or `+feet`."""
     import pyproj
 
-    system, plus, unit = text.strip().rpartition("+")
+    text = text.strip().removeprefix(FORCE)
+    system, plus, unit = text.rpartition("+")
     height_unit = UNITS.get(unit.strip().lower()) if plus else None
     system = system.strip() if height_unit else text.strip()
     if not system:
@@ -123,7 +133,21 @@ def read_wkt(text: str) -> "CRS | UnusableCrs | None":
 def read_prj(path: Path) -> "CRS | UnusableCrs | None":
     """The system in a .prj file beside this one."""
     found = beside(path, ".prj")
-    return read_wkt(found[0].read_text(encoding="utf-8", errors="replace")) if found else None
+    text = found[0].read_text(encoding="utf-8-sig", errors="replace") if found else ""
+    if re.match(r"\s*projection\s", text, re.IGNORECASE):
+        text = run_isolated(found[0], "a coordinate system", _from_arcinfo, text) or text
+    return read_wkt(text)
+
+
+def _from_arcinfo(text: str) -> str:
+    """The WKT of ArcInfo's older list of keywords, which GDAL reads only beside a grid."""
+    import rasterio
+
+    with TemporaryDirectory() as folder:
+        Path(folder, "a.prj").write_text(text, encoding="utf-8")
+        Path(folder, "a.asc").write_text("ncols 1\nnrows 1\nxllcorner 0\nyllcorner 0\ncellsize 1\n0\n")
+        with rasterio.open(Path(folder, "a.asc")) as grid:
+            return grid.crs.to_wkt() if grid.crs else ""
 
 
 def plan(crs: "CRS") -> "CRS":
@@ -172,6 +196,11 @@ def _same_plan(first: "CRS", second: "CRS") -> bool:
     return first.equals(second, ignore_axis_order=True) or (first.to_epsg() or -1) == second.to_epsg()
 
 
+def _same_unit(first: "CRS", second: "CRS") -> bool:
+    """The two kinds of foot count as one: they differ by two parts in a million."""
+    return math.isclose(*(crs.axis_info[0].unit_conversion_factor for crs in (first, second)), rel_tol=1e-5)
+
+
 def _adds_to(given: "CRS", stated: "CRS") -> bool:
     """Whether the user's system places a file that has only a unit, or adds heights to the file's own system."""
     if not on_earth(stated):
@@ -179,7 +208,8 @@ def _adds_to(given: "CRS", stated: "CRS") -> bool:
     return stated_height_metres(given) is not None and _same_plan(given, stated)
 
 
-def _impossible(crs: "CRS", at: Sequence[float]) -> str | None:
+def impossible(crs: "CRS", at: Sequence[float]) -> str | None:
+    """Why this position cannot be in this system, if it cannot."""
     where = f"its coordinates, such as {at[0]:.7g}, {at[1]:.7g}, cannot be"
     if crs.is_geographic:
         x, y = np.degrees(np.multiply(at[:2], crs.axis_info[0].unit_conversion_factor))

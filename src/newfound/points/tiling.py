@@ -89,7 +89,8 @@ def _check_density(store: Store, spec: PointSpec) -> None:
         about = "about" if store.own_rows * GROUND_CELL**2 > 2 * store.area() else "under"  # few share a cell
         warn(
             f"{store.name}: has {about} {density:.2g} points/m² and the model learned from {spec.density:.3g}, "
-            "so its classes and unknowns are unreliable; check its unit (--crs), or train on data like it"
+            "so its classes and unknowns are unreliable; check its unit (--crs feet, or --crs force:feet if it "
+            "states a wrong one), or train on data like it"
         )
 
 

@@ -102,6 +102,7 @@ class Cloud:
     stated_crs: Any = None  # a pyproj.CRS, or an UnusableCrs
     position: tuple[float, ...] | None = None  # the x, y and z of one of its points, as stored
     box: np.ndarray | None = None  # (2, 3): its lowest and highest coordinates, as stored; strays may lie outside
+    sample: np.ndarray | None = None  # (3, N): positions from all over it, if it is read whole
     georeference = Georeference()
 
     @cached_property
@@ -149,7 +150,7 @@ class Columns(Cloud):
         sample = sample[:, is_coordinate(sample).all(axis=0)]
         if sample.size:
             low, middle, high = np.percentile(sample, (1, 50, 99), axis=1, method="nearest")
-            self.position, self.box = tuple(middle.tolist()), np.stack([low, high])
+            self.position, self.box, self.sample = tuple(middle.tolist()), np.stack([low, high]), sample
 
     def chunks(self, size: int = CHUNK) -> Iterator[Chunk]:
         for start in range(0, self.count, size):

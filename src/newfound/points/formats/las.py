@@ -18,6 +18,7 @@ from newfound.points.formats.las_header import LASZIP, read_header
 _MOST_POINTS_PER_BYTE = 1000  # LAZ of identical points reaches about a tenth of this
 _MOST_CHUNK_BYTES = 128 << 20  # for points with hundreds of extra fields
 _MOST_PADDING = 1 << 16  # bytes of zeros that a writer may leave after the points
+_NEARBY_STEPS = 1 << 20  # of the scale: 10 km in centimetres. Other bytes lie so near on all axes once in 10^10
 
 
 class Las(Cloud):
@@ -65,6 +66,10 @@ class Las(Cloud):
             uncounted = stream.read(min((held - self.count) * size, _MOST_PADDING + 1))
         if len(uncounted) <= _MOST_PADDING and not any(uncounted):
             return
+        if self.count and not self._is_near_last_point(uncounted):
+            extra = self._end - self._start - self.count * size
+            warn(f"{self.path}: ends in {extra:,} bytes that are neither points nor records; they are left out")
+            return
         if self.count or rest:
             raise NewfoundError(
                 f"{self.path}: its header counts {self.count:,} points, but its size is that of {held:,}; "
@@ -72,6 +77,13 @@ class Las(Cloud):
             )
         warn(f"{self.path}: its header counts no points; the {held:,} that its size holds were read")
         self.count = held
+
+    def _is_near_last_point(self, record: bytes) -> bool:
+        """Whether these bytes could be one more point of this survey."""
+        fields, start = self.header.fields, self._start + (self.count - 1) * self.record_type.itemsize
+        steps = np.fromfile(self.path, "<i4", 3, offset=start).astype(float) - np.frombuffer(record, "<i4", 3)
+        span = np.ptp(fields["limits"], axis=1) / np.abs(fields["scales"])
+        return bool((np.abs(steps) <= np.fmax(span, _NEARBY_STEPS)).all())
 
     def _locate(self) -> None:
         """The header's bounds are believed if the first point, which LAZ too stores as it is, lies in them."""

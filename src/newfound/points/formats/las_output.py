@@ -16,7 +16,7 @@ from newfound.core.errors import NewfoundError
 from newfound.core.georeference import Georeference
 from newfound.core.results import OutputOptions, ResultChunk
 from newfound.points.formats import laz
-from newfound.points.formats.las_crs import CRS_KEYS, crs_records
+from newfound.points.formats.las_crs import CRS_KEYS, crs_records, is_other_wkt
 from newfound.points.formats.las_header import (
     COMPRESSED,
     CRS_IS_WKT,
@@ -139,7 +139,8 @@ def _output_header(
     def is_kept(record: Record) -> bool:
         """COPC's index and LAZ's settings describe the old layout, and the extra bytes are described anew."""
         replaced = (LASZIP, EXTRA_BYTES, *(CRS_KEYS if place.is_given else ()))
-        return record.key[0] != b"copc" and record.key not in replaced
+        is_overruled = widened and is_other_wkt(record, place.crs)  # it would now count for more than the keys
+        return record.key[0] != b"copc" and record.key not in replaced and not is_overruled
 
     records, extended = (list(filter(is_kept, own)) for own in (header.records, header.extended))
     out = replace(header, fields=header.fields.copy(), records=records, extended=extended)

@@ -10,9 +10,9 @@ from newfound.core.errors import NewfoundError
 from newfound.core.georeference import HOW_TO_GIVE, georeference, read_prj
 from newfound.points.formats.base import Cloud
 
-_WIDEST_DEGREES = 0.5  # of one file; half a metre is also narrower than any scan that has ground in it
 _TALLEST_FOR_WIDTH = 30  # in degrees, even a flat tile of a kilometre is a hundred times as tall as it is wide
 _FEWEST_TO_TELL = 10  # points
+_GAP = 1000  # usual steps between coordinates. Within one site, even a lake is seldom that wide
 
 
 def place_cloud(cloud: Cloud, path: Path, given_crs: str | None) -> None:
@@ -33,4 +33,12 @@ def _looks_like_degrees(cloud: Cloud) -> bool:
         return False
     width, height = np.ptp(cloud.box[:, :2], axis=0).max(), np.ptp(cloud.box[:, 2])
     in_range = np.abs(cloud.box[:, :2]).max() <= 360 and np.abs(cloud.box[:, :2]).max(axis=0).min() <= 90
-    return bool(in_range and 0 < width < _WIDEST_DEGREES and height > _TALLEST_FOR_WIDTH * width)
+    if in_range and cloud.sample is not None:
+        width = min(width, max(map(_covered, cloud.sample[:2])))
+    return bool(in_range and 0 < _TALLEST_FOR_WIDTH * width < height)
+
+
+def _covered(coordinates: np.ndarray) -> float:
+    """The length that they span, without the gaps between separate sites."""
+    steps = np.diff(np.unique(coordinates))
+    return float(steps[steps <= _GAP * np.median(steps)].sum()) if len(steps) else 0.0
