@@ -181,3 +181,27 @@ def test_withheld_points_are_carried_along_and_count_for_nothing(point_model, li
     assert ((result.PredictedClassification == 255) == tanks).all() and (result.classification == codes).all()
     deleted = point_model.predict({name: values[~tanks] for name, values in cloud.items()})
     assert (result.PredictedClassification[~tanks] == deleted.classes).all()
+
+
+def test_a_white_roof_or_dark_water_in_a_small_chip_is_no_collar(rgb):
+    roof = rgb[:, :128, :128].transpose(1, 2, 0).clip(max=254)
+    water = (roof * np.clip((np.arange(128) - 60) / 60, 0, 1)[:, None] ** 2).astype(np.uint8)
+    roof[:30, :40] = 255
+    assert read(from_arrays(roof))[1].all() and read(from_arrays(water))[1].all()
+
+
+def test_an_arrays_nodata_can_be_given_or_denied(rgb_model, rgb):
+    image = np.where(HOLE, 255, np.where(CORNER, 0, rgb.clip(max=254))).astype("u1").transpose(1, 2, 0)
+    for nodata, expected in ((255, HOLE | CORNER), ("none", False)):
+        assert ((rgb_model.predict(image, nodata=nodata).classes == 255) == expected).all()
+
+
+def test_zeros_in_one_band_of_16_bits_are_a_collar_unless_things_stand_on_them(rgb, tmp_path):
+    counts = rgb[:1].astype("u2") * 16
+    assert (read(write_tif(tmp_path / "pan.tif", counts * ~CORNER))[1] == ~CORNER).all()
+    assert read(write_tif(tmp_path / "heights.tif", counts * (HOLE | np.roll(HOLE, 90, 0))))[1].all()
+
+
+def test_a_collar_inside_declared_nodata_is_found(rgb, tmp_path):
+    image = np.pad(np.where(CORNER, 255, rgb.clip(max=254)).astype("u1"), ((0, 0), (20, 20), (20, 20)))
+    assert (read(write_tif(tmp_path / "a.tif", image, nodata=0))[1] == np.pad(~CORNER, 20)).all()

@@ -1,7 +1,7 @@
 """A trained model."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from newfound.core.kind import KINDS, Job
 from newfound.core.results import OutputOptions, Placement, ResultChunk, SceneResult
 from newfound.core.samples import FeatureBank, Samples
 from newfound.core.scene import Scene
-from newfound.core.source import Source, from_arrays
+from newfound.core.source import Source, from_arrays, parse_nodata
 from newfound.model.file import Card, checksum, read_model, write_model
 from newfound.model.network import Network
 from newfound.scoring.calibration import DEFAULT_FALSE_ALARMS, Calibration, Known, rounded, sample_known, threshold
@@ -90,12 +90,18 @@ class Model:
 
     @one_command()
     def predict(
-        self, data: np.ndarray | Mapping[str, np.ndarray], false_alarms: float = DEFAULT_FALSE_ALARMS
+        self,
+        data: np.ndarray | Mapping[str, np.ndarray],
+        false_alarms: float = DEFAULT_FALSE_ALARMS,
+        nodata: float | str | None = None,
     ) -> Prediction:
-        """Label (N, 3) points, a (height, width, bands) image, or a mapping of named arrays."""
+        """Label (N, 3) points, a (height, width, bands) image, or a mapping of named arrays.
+
+        `nodata` is an image's fill value, or "none" if a black or white area at its edge is ground.
+        """
         if not isinstance(data, np.ndarray | Mapping):
             raise NewfoundError("model.predict takes arrays; for files, call newfound.predict(model, files, out)")
-        source = from_arrays(data)
+        source = replace(from_arrays(data), nodata=parse_nodata(nodata))
         options = OutputOptions(self.classes, threshold(false_alarms))
         shape = self.extent(source).shape
         self.check(source)

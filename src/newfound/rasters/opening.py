@@ -79,7 +79,8 @@ def _found_collars(source: Source) -> dict[int, list[Collar]]:
 def open_raster(source: Source, bands: int | None = None) -> Iterator[Raster]:
     """`bands` is how many are expected, which settles whether one that is tagged as alpha is a mask."""
     if source.arrays is not None:
-        yield _WithoutCollars(source, ArrayRaster(source.name, source.arrays["image"]))
+        array = ArrayRaster(source.name, source.arrays["image"], None if source.nodata == "none" else source.nodata)
+        yield array if source.nodata == "none" else _WithoutCollars(source, array)
         return
     with closing(_Files(source, bands)) as files:
         yield files if source.nodata == "none" else _WithoutCollars(source, files)

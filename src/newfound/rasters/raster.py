@@ -1,7 +1,7 @@
 """A grid of bands with its nodata, from files or from an array."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from newfound.core.errors import NewfoundError
 MAX_BANDS = 512
 STRIP_ROWS = 256  # results come in bands of this many rows, which are the output files' tiles
 _SAMPLE_SIDE, _SAMPLES_ACROSS = 128, 4
+ORDINARY = (0, 255)  # a real pixel may be black or white in one band, but no band of it holds -9999
 
 Shape = tuple[int, int]
 
@@ -85,6 +86,7 @@ class Raster:
     has_height = False
     height_metres = 1.0  # in a unit of the height
     is_bytes: bool  # whether every band but the height is plain 8-bit
+    is_unsigned = False  # whether they are plain unsigned integers of any size, as a sensor's counts are
     is_lossy = False
     black = 0.0  # what a stored zero is read as
 
@@ -105,16 +107,24 @@ class Raster:
 
 
 class ArrayRaster(Raster):
-    def __init__(self, name: str, image: np.ndarray) -> None:
+    def __init__(self, name: str, image: np.ndarray, nodata: float | None = None) -> None:
         if image.ndim != 3 or image.shape[2] > MAX_BANDS or not image.size:
             raise NewfoundError(f"{name}: the image has shape {image.shape}; give (height, width, bands)")
         self.image, self.grid, self.bands = image, Grid(name, image.shape[:2]), image.shape[2]
-        self.is_bytes = image.dtype == np.uint8
+        self.nodata = nodata
+        self.is_bytes, self.is_unsigned = image.dtype == np.uint8, image.dtype.kind == "u"
 
     def read(self, window: Window, shape: Shape | None = None) -> tuple[np.ndarray, np.ndarray]:
         part = self.image[nearest(window, shape)]
         values = np.moveaxis(np.ma.getdata(part), 2, 0).astype(np.float32, order="C")
-        return values, np.asarray(np.isfinite(values).all(axis=0) & ~np.ma.getmaskarray(part).any(axis=2))
+        valid = np.asarray(np.isfinite(values).all(axis=0) & ~np.ma.getmaskarray(part).any(axis=2))
+        return values, valid if self.nodata is None else valid & ~holds_nodata([values], self.nodata)
+
+
+def holds_nodata(layers: Sequence[np.ndarray], nodata: float) -> np.ndarray:
+    """Where these (bands, rows, columns) have the value that the user gave."""
+    missing = np.concatenate([np.isclose(values, nodata, rtol=1e-6, atol=0) for values in layers])
+    return np.asarray(missing.all(axis=0) if nodata in ORDINARY else missing.any(axis=0))
 
 
 def centres(window: Window, shape: Shape) -> list[np.ndarray]:

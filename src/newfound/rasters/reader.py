@@ -11,10 +11,9 @@ from newfound.core.errors import NewfoundError, reading
 from newfound.core.georeference import UNITS, parse_given, read_wkt, stated_height_metres
 from newfound.core.source import Source
 from newfound.rasters import gdal
-from newfound.rasters.raster import Shape, Window, sample_windows
+from newfound.rasters.raster import ORDINARY, Shape, Window, holds_nodata, sample_windows
 
 _RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
-_ORDINARY = (0, 255)  # a real pixel may be black or white in one band, but no band of it holds -9999
 _PLAINLY_OPAQUE = 0.95  # the share of an alpha band's visible pixels that are at its maximum; only its rim is not
 
 
@@ -86,7 +85,7 @@ class _Layer:
         valid = self._band(self.alpha, window, shape) > 0 if self.alpha_is_mask else np.ones(shape, bool)
         if masked := self._masked_bands():
             masks = np.stack([gdal.read_mask(self.dataset, index, window, shape) for index in masked])
-            ordinary = stored.dtype.kind in "iu" and self.dataset.nodata in _ORDINARY
+            ordinary = stored.dtype.kind in "iu" and self.dataset.nodata in ORDINARY
             valid &= masks.any(axis=0) if ordinary else masks.all(axis=0)
         if self.palette is not None:
             colours = self.palette.take(np.nan_to_num(stored[0]).astype(np.intp), 1, mode="clip")
@@ -140,6 +139,7 @@ class Stack:
             "has_height": self.source.height is not None,
             "height_metres": self._height_metres() if self.source.height else 1.0,
             "is_bytes": all(layer.stored.dtypes[0] == "uint8" and not layer.is_scaled for layer in self.optical),
+            "is_unsigned": all("uint" in layer.stored.dtypes[0] and not layer.is_scaled for layer in self.optical),
             "is_lossy": gdal.is_lossy(first.stored),
             "black": first.stored.offsets[0],
             "_is_full": all(layer.is_full for layer in self.layers) and not isinstance(self.source.nodata, float),
@@ -165,9 +165,7 @@ class Stack:
         stored, valid = [values for values, _ in parts], np.all([own for _, own in parts], axis=0)
         if isinstance(nodata := self.source.nodata, float):
             # A height of 0 is the ground, so a value that real pixels may have is looked for in the colours only.
-            searched = stored[: len(self.optical)] if nodata in _ORDINARY else stored
-            missing = np.concatenate([np.isclose(values, nodata, rtol=1e-6, atol=0) for values in searched])
-            valid &= ~(missing.all(axis=0) if nodata in _ORDINARY else missing.any(axis=0))
+            valid &= ~holds_nodata(stored[: len(self.optical)] if nodata in ORDINARY else stored, nodata)
         return [layer.scaled(values) for layer, values in zip(self.layers, stored, strict=True)], valid
 
     def valid(self, window: Window) -> np.ndarray:
