@@ -205,3 +205,31 @@ def test_a_folder_search_drops_nothing_in_silence(point_model, cloud, tmp_path, 
     assert [summary.name for summary in failed.value.summaries] == ["gone.laz", "linked/b.laz", "once out/new.laz"]
     said = capsys.readouterr().err
     assert all(words in said for words in ("first.laz: written by newfound", "c.laz: hidden", "d.laz.zip: not of a"))
+
+
+def test_metadata_in_the_side_file_is_a_users_work(rgb_model, photo, tmp_path):
+    side = newfound.predict(rgb_model, photo, tmp_path / "out")[0].outputs[2]
+    note = '<Metadata><MDI key="NOTE">checked</MDI></Metadata></PAMDataset>'
+    side.write_text(side.read_text().replace("</PAMDataset>", note))
+    assert newfound.predict(rgb_model, photo, tmp_path / "out")[0].skipped
+    refused("has been changed", lambda: newfound.predict(rgb_model, photo, side.parent, false_alarms=0.5), tmp_path)
+
+
+def test_a_side_file_in_another_encoding_stops_nothing(rgb_model, photo, tmp_path):
+    photo.with_name(photo.name + ".aux.xml").write_text('<?xml version="1.0" encoding="Shift_JIS"?><PAMDataset/>')
+    assert newfound.predict(rgb_model, photo, tmp_path / "out")[0].count
+
+
+def test_a_link_to_itself_fails_alone(point_model, tile, tmp_path):
+    for name in ("loop", "loop.laz"):
+        tile.with_name(name).symlink_to(name)
+    with pytest.raises(newfound.NewfoundError, match="1 of 2 .*loop.laz"):
+        newfound.predict(point_model, tile.parent, tmp_path / "out")
+    assert visible_files(tmp_path / "out") == ["tile.laz"]
+
+
+def test_the_output_of_copc_is_not_called_copc_and_the_input_stays(point_model, tile):
+    copc = tile.rename(tile.with_suffix(".copc.laz"))
+    for false_alarms in (0.02, 0.1):
+        newfound.predict(point_model, copc, tile.parent, false_alarms=false_alarms)
+    assert visible_files(tile.parent) == ["tile.copc.laz", "tile_copc.laz"]

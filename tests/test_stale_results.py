@@ -9,10 +9,11 @@ import laspy
 import numpy as np
 import pytest
 import rasterio
-from helpers import arrays_of, name_findings, subset, write_las, write_tif
+from helpers import arrays_of, name_findings, read_tif, subset, write_las, write_tif
 from PIL import Image
 
 import newfound
+from newfound.evaluation.provenance import select_labels
 from newfound.points.kind import Points
 from newfound.training import train
 
@@ -169,3 +170,36 @@ def test_a_misspelt_class_weight_is_named(lidar):
 @pytest.mark.parametrize("version", [1, 2])
 def test_info_gives_a_models_own_format(version):
     assert newfound.info(STORED / f"format-{version}" / "rasters.safetensors")["format"] == version
+
+
+def test_training_points_are_known_again_whatever_else_has_changed(point_model, lidar, tmp_path):
+    las = laspy.read(lidar / "train.laz")
+    las.classification[:3] = 6
+    las.points = las.points[np.arange(len(las))[::-1]]
+    (tmp_path / "in").mkdir()
+    las.write(tmp_path / "in" / "a.las")
+    (tmp_path / "in" / "a.prj").write_text(rasterio.CRS.from_epsg(32631).to_wkt())
+    newfound.predict(point_model, tmp_path / "in", tmp_path / "out")
+    for folder in ("in", "out"):
+        (tmp_path / "d.toml").write_text(f'[classes]\nground = 2\n[[test]]\nfiles = "{folder}/a.las"')
+        assert newfound.evaluate(point_model, tmp_path / "d.toml")["split"] == "train"
+
+
+def test_training_pixels_are_known_again_unless_the_splits_divide_their_labels(rgb_model, imagery, tmp_path):
+    labels = read_tif(imagery / "train_labels.tif")
+    write_tif(tmp_path / "a.tif", read_tif(imagery / "train_rgb.tif"), compress="lzw")
+    for name, rows in (("north", slice(100, None)), ("south", slice(100))):
+        own = labels.copy()
+        own[:, rows] = 0
+        write_tif(tmp_path / f"{name}.tif", own)
+    text = '[classes]\nground = 2\n[[test]]\nfiles = "a.tif"\nlabels = "south.tif"\n'
+    for more, split in (("", "train"), ('[[train]]\nfiles = "a.tif"\nlabels = "north.tif"', "test")):
+        (tmp_path / "d.toml").write_text(text + more)
+        assert newfound.evaluate(rgb_model, tmp_path / "d.toml")["split"] == split
+
+
+def test_a_card_with_only_the_digests_of_bytes_still_knows_its_training_data(point_model, lidar):
+    (step,) = point_model.card.lineage
+    step = step.model_copy(update={"trained_on": [own for own in step.trained_on if own.startswith("sha256:")]})
+    dataset = newfound.Dataset.open(lidar / "dataset.toml")
+    assert select_labels(point_model.with_card(lineage=[step]), dataset, "train", False).is_training_data

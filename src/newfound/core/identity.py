@@ -1,13 +1,14 @@
 """Telling whether an input is still the same. Both ways cover every file that is read for it."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import astuple, replace
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from newfound.core.command import remembered
+from newfound.core.command import holding_warnings, remembered
 from newfound.core.files import digest
 from newfound.core.kind import KINDS
 from newfound.core.side_files import GDAL_NOTES, content_digest
@@ -30,8 +31,20 @@ def content(source: Source) -> str:
 
 
 def labelled_content(source: Source) -> str:
-    """By which a model knows its training data again. Labels that were made from findings are no part of the file."""
+    """Of an input with its label files. Labels that were made from findings are no part of the file."""
     return content(replace(source, labels=()) if source.files and not isinstance(source.labels, tuple) else source)
+
+
+@remembered()
+def measurements(source: Source) -> str:
+    """Of its positions or pixels, which stay the same when labels are corrected or the file is saved again."""
+    with holding_warnings([]):  # they are given when it is read for the work
+        return KINDS[source.kind].measurements_digest(source)
+
+
+def identities(sources: Sequence[Source]) -> list[str]:
+    """By which a model knows its training data again."""
+    return [identify(source) for source in sources for identify in (labelled_content, measurements)]
 
 
 @remembered()

@@ -70,6 +70,11 @@ class Kind(ABC):
 
     @staticmethod
     @abstractmethod
+    def measurements_digest(source: Source) -> str:
+        """Of its positions or pixels alone, whatever its labels, format and georeference."""
+
+    @staticmethod
+    @abstractmethod
     def count(source: Source, labelling: Labelling) -> LabelCounts: ...
 
     @staticmethod

@@ -107,7 +107,7 @@ class Claim:
         return {"input": places | {"content": self.origin.content()}}
 
     def _objection(self, path: Path, receipt: dict[str, Any]) -> str | None:
-        found = content_digest(path)
+        found = content_digest(path, with_metadata=True)
         if found is None:
             return None
         marks = receipt.get("files", {}).get(self._name(path))

@@ -33,7 +33,7 @@ def in_folder(folder: Path, is_data: Callable[[Path], bool], out: Path | None = 
             passed["hidden; name it to have it read"].append(path)
         elif path.name.endswith(_OUR_RASTERS) or any(is_prediction(path, root) for root in roots):
             passed["written by newfound; name it to have it read"].append(path)
-        elif skipped and path.resolve().is_relative_to(skipped):
+        elif skipped and path.exists() and path.resolve().is_relative_to(skipped):
             passed["in the output folder"].append(path)
         else:
             found.append(path)
@@ -72,7 +72,7 @@ def _all_files(folder: Path, roots: tuple[Path, ...], seen: set[Path]) -> Iterab
         path = folder / entry.name
         if entry.name in (OUR_FOLDER, ".git") or _NEVER_DATA.match(entry.name):
             continue
-        if not entry.is_dir():
+        if not path.is_dir():  # unlike the entry's own test, it does not raise for a link to itself
             yield path, roots
         elif path.resolve() not in seen:
             yield from _all_files(path, (*roots, path) if (path / OUR_FOLDER).is_dir() else roots, seen)

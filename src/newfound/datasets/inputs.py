@@ -1,5 +1,6 @@
 """What `FILE...` stands for: files, folders and dataset files."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike as OsPathLike
@@ -46,7 +47,7 @@ def gather(
     if not sources:
         raise NewfoundError("no input was given; name a file, a folder or a dataset file")
     by_path = {source.files[0]: source for source in sources}
-    sources = list({path.resolve(): by_path[path] for path in without_indexes(list(by_path))}.values())
+    sources = list({os.path.realpath(path): by_path[path] for path in without_indexes(list(by_path))}.values())
     names = relative_names([source.files[0] for source in sources], folders)
     named = zip(sources, names, strict=True)
     return [replace(source, name=name, labels=(), background=None, **options) for source, name in named]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from newfound.core.classes import Class, Labelling, plain
-from newfound.core.identity import labelled_content
+from newfound.core.identity import labelled_content, measurements
 from newfound.core.source import Source
 from newfound.datasets.dataset import Dataset
 from newfound.model.model import Model
@@ -43,7 +43,8 @@ def select_labels(model: Model, dataset: Dataset, split: str, set_aside: bool) -
         whole, part="val", off_grid=tuple(p for p, item in enumerate(classes) if plain(item.name) in removed)
     )
 
-    roles = [_role(model, dataset, source) for source in sources]
+    shared = _shared_images(dataset, split)
+    roles = [_role(model, dataset, source, source.files in shared) for source in sources]
     roles = ["trained" if role == "set aside" and not set_aside else role for role in roles]
     labellings = [aside if role == "set aside" else whole for role in roles]
     counts = Counter(roles)
@@ -55,12 +56,26 @@ def select_labels(model: Model, dataset: Dataset, split: str, set_aside: bool) -
     return Selection(classes, sources, labellings, _ROLES[seen[0]][0], " and ".join(parts), seen[0] == "trained")
 
 
-def _role(model: Model, dataset: Dataset, source: Source) -> str | None:
-    steps, own = model.card.lineage, labelled_content(source)
-    uses = {step.set_aside for step in steps if own in step.trained_on}
+def _shared_images(dataset: Dataset, split: str) -> set[tuple[Path, ...]]:
+    """Images that an earlier split lists with other label files, so that only the labels tell the splits apart."""
+
+    def label_files(source: Source) -> set[tuple[Path, str | None]]:
+        return {(own.path, own.layer) for own in source.labels} if isinstance(source.labels, tuple) else set()
+
+    own = {source.files: label_files(source) for source in dataset.split(split)}
+    earlier = {"val": ["train"], "test": ["train", "val"]}.get(split, [])
+    others = (source for name in earlier for source in dataset.splits.get(name, ()))
+    return {other.files for other in others if own.get(other.files) and not own[other.files] & label_files(other)}
+
+
+def _role(model: Model, dataset: Dataset, source: Source, is_shared: bool) -> str | None:
+    steps, own = model.card.lineage, {labelled_content(source)}
+    if not is_shared and any(step.trained_on or step.validated_on for step in steps):
+        own.add(measurements(source))
+    uses = {step.set_aside for step in steps if own.intersection(step.trained_on)}
     if uses:
         return "trained" if False in uses else "set aside"
-    if any(own in step.validated_on for step in steps):
+    if any(own.intersection(step.validated_on) for step in steps):
         return "validated"
     if dataset.is_folder and steps and not steps[0].trained_on:  # before format 3, only the folder's name was kept
         return "set aside" if steps[0].data == Path(dataset.name).name else "unrecorded"

@@ -15,7 +15,7 @@ from torch import Tensor
 from newfound.core.classes import Class
 from newfound.core.errors import NewfoundError, one_line
 from newfound.core.files import atomic, encoded
-from newfound.core.identity import labelled_content
+from newfound.core.identity import identities
 from newfound.core.outputs import check_replaceable
 from newfound.core.settings import Settings
 from newfound.core.source import Source
@@ -35,7 +35,7 @@ class Step(BaseModel):
     classes: list[str]  # those that it taught
     method: str = ""
     parent: str | None = None  # the checksum of the model that it started from
-    # Since format 3: a digest of each input, by which `evaluate` tells them from test data.
+    # Since format 3: digests of each input, by which `evaluate` tells them from test data.
     trained_on: list[str] = []
     validated_on: list[str] = []
     set_aside: bool = False  # whether blocks of the training inputs were kept for validation
@@ -54,8 +54,8 @@ def lineage_step(
         data=encoded(Path(data).name).decode(),
         date=str(date.today()),
         classes=[item.name for item in classes],
-        trained_on=list(map(labelled_content, trained_on)),
-        validated_on=list(map(labelled_content, validated_on)),
+        trained_on=identities(trained_on),
+        validated_on=identities(validated_on),
         **more,
     )
 

@@ -1,5 +1,6 @@
 """Point clouds behind the `Kind` interface."""
 
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
@@ -29,6 +30,8 @@ from newfound.points.spec import PointSpec, choose_spec, labelled_chunks, varyin
 from newfound.points.tiling import predict_cloud
 
 _TOO_FEW_TO_VARY = 100
+_FINEST_STEP = 1e-4  # to which outputs keep the positions of other formats
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, which spreads neighbouring numbers apart
 _WAVEFORM_SUFFIXES = (".wdp", ".wdz")  # of the file beside a LAS file that holds its waveforms
 
 
@@ -76,6 +79,20 @@ class Points(Kind):
     @staticmethod
     def further_files(path: Path) -> list[Path]:
         return [*beside(path, ".prj"), *_waveform_files(path)]
+
+    @staticmethod
+    def measurements_digest(source: Source) -> str:
+        """A sum over the points, so that sorting them changes nothing."""
+        total = 0
+        for chunk in open_cloud(source).chunks():
+            xyz = chunk.stored_xyz()
+            steps = np.rint(xyz[:, is_coordinate(xyz).all(axis=0)] / _FINEST_STEP).astype(np.int64).view(np.uint64)
+            mixed = np.zeros(steps.shape[1], np.uint64)
+            for axis in steps:
+                mixed = (mixed ^ axis) * _MIXER
+                mixed ^= mixed >> np.uint64(32)
+            total += int(mixed.sum())
+        return f"positions:{total % 2**64:016x}"
 
     @staticmethod
     def count(source: Source, labelling: Labelling) -> LabelCounts:
@@ -132,7 +149,9 @@ class Points(Kind):
     def output_names(source: Source, keep_suffix: bool) -> list[str]:
         path = PurePosixPath(source.name)
         if path.suffix.lower() in LAS_SUFFIXES:
-            return [source.name, *(str(path.with_suffix(own.suffix)) for own in _waveform_files(source.files[0]))]
+            # The output is not COPC, so it loses that ending. Beside `a.laz`, the input would pass for QGIS's index.
+            path = PurePosixPath(re.sub(r"(?i)\.(copc\.laz)$", r"_\1", source.name))
+            return [str(path), *(str(path.with_suffix(own.suffix)) for own in _waveform_files(source.files[0]))]
         return [f"{path if keep_suffix else path.with_suffix('')}.laz"]
 
     def write(

@@ -60,18 +60,19 @@ class _Batch:
         self.halos: dict[Path, Source] = {}  # whose border each file of context holds
 
         extents: dict[Source, Extent] = {}
+        fingerprints: dict[Source, str] = {}
         warnings: dict[Source, list[str]] = {source: [] for source in sources}
         for source in sources:
             try:
                 with holding_warnings(warnings[source]):
-                    extents[source] = model.extent(source)
+                    extents[source], fingerprints[source] = model.extent(source), fingerprint(source)
             except Exception as error:  # whatever one input brings about, the others go on
                 self._fail(source, error)
         names = _output_names(model, sources)
         neighbours = neighbours_of(model.kind, list(extents), list(extents.values()))
         for (source, extent), near in zip(extents.items(), neighbours, strict=True):
             halos = {halo_path(model.kind, other, self.state): other for other in near}
-            key = digest(model.checksum, options, source.name, fingerprint(source), [path.name for path in halos])
+            key = digest(model.checksum, options, source.name, fingerprints[source], [path.name for path in halos])
             outputs = [out / name for name in names[source]]
             self.tasks.append(Task(source, extent, out, outputs, options, list(halos), watch, key, warnings[source]))
             self.halos |= halos

@@ -1,9 +1,13 @@
 """Rasters behind the `Kind` interface."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
+
+import numpy as np
 
 from newfound.core.backbone import Backbone
 from newfound.core.classes import REMOVED, Labelling
@@ -59,6 +63,18 @@ class Rasters(Kind):
             }
 
     further_files = staticmethod(further_files)
+
+    @staticmethod
+    def measurements_digest(source: Source) -> str:
+        with open_raster(replace(source, height=None, nodata="none")) as raster:
+            total, is_blank = hashlib.sha256(repr(raster.shape).encode()), True
+            for window in windows_over(raster.shape, STRIP_ROWS, _COUNTED_COLUMNS // raster.bands):
+                values = np.nan_to_num(raster.read(window)[0])
+                total.update(values.tobytes())
+                is_blank &= bool((values == values[:, :1, :1]).all())
+            if is_blank:  # only its place tells one blank tile from another
+                total.update(repr(tuple(raster.grid.transform)).encode())
+        return f"pixels:{total.hexdigest()[:16]}"
 
     @staticmethod
     def count(source: Source, labelling: Labelling) -> LabelCounts:
