@@ -25,7 +25,7 @@ import newfound
 from newfound.core.classes import Labelling
 from newfound.core.source import Source
 from newfound.findings import runs
-from newfound.findings.decisions import DISMISSED, decide, locate, open_findings
+from newfound.findings.store import DISMISSED, open_findings
 from newfound.rasters.labels import open_labels
 from newfound.rasters.opening import open_raster
 from newfound.rasters.raster import Window
@@ -105,14 +105,12 @@ class Trial:
         """Discovers, and returns each finding's elements in each input, strangest first."""
         sources = {source.files[0].resolve(): source for source in self.dataset.split(split)}
         newfound.discover(self.model, list(sources), out)
-        with open_findings(out / "findings.gpkg") as db:
-            inputs = {
-                row["id"]: sources[locate(row, out)[0].resolve()] for row in db.execute("SELECT * FROM newfound_inputs")
-            }
+        with open_findings(out / "findings.gpkg") as store:
+            inputs = {row.id: sources[row.locate(out)[0].resolve()] for row in store.inputs()}
             found: dict[int, dict[Source, np.ndarray]] = {
-                n: {} for (n,) in db.execute("SELECT id FROM findings ORDER BY score DESC")
+                n: {} for (n,) in store.sql.execute("SELECT id FROM findings ORDER BY score DESC")
             }
-            for number, place, packed in db.execute("SELECT finding, input, runs FROM newfound_members"):
+            for number, place, packed in store.sql.execute("SELECT finding, input, runs FROM newfound_members"):
                 earlier = found[number].get(inputs[place], np.empty(0, int))
                 found[number][inputs[place]] = np.concatenate([earlier, runs.unpack(packed)])
         return found
@@ -148,16 +146,18 @@ class Trial:
         truths = {source: self.truth(source) for source in self.dataset.split("train")}
         with tempfile.TemporaryDirectory() as out:
             found, answers = self.members("train", Path(out)), []
-            with open_findings(Path(out) / "findings.gpkg", write=True) as db:
+            with open_findings(Path(out) / "findings.gpkg", write=True) as store:
                 for group in range(1, DECISIONS + 1):
-                    ids = [number for (number,) in db.execute('SELECT id FROM findings WHERE "group" = ?', [group])]
+                    ids = [
+                        number for (number,) in store.sql.execute('SELECT id FROM findings WHERE "group" = ?', [group])
+                    ]
                     votes = Counter(
                         label for number in ids for s, own in found[number].items() for label in truths[s][own].tolist()
                     )
                     if ids:
                         label, count = votes.most_common(1)[0]
                         answers.append(self.names[label] if label >= 0 and count > votes.total() / 2 else DISMISSED)
-                        decide(db, ids, "label", answers[-1])
+                        store.decide(ids, "label", answers[-1])
                         print(f"Group {group}: {answers[-1]}, {count:,} of {votes.total():,}", file=sys.stderr)
             self.report(f"loop: {dict(Counter(answers))}", newfound.learn(self.model, out)[0])
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from newfound.findings.decisions import open_findings
 from newfound.findings.server import ReviewServer
+from newfound.findings.store import open_findings
 
 FINDINGS = 5000
 _COLUMNS = 'geom, file, score, size, z_min, z_max, closest_class, "group", label'
@@ -16,14 +16,16 @@ _COLUMNS = 'geom, file, score, size, z_min, z_max, closest_class, "group", label
 
 def time_page(folder: Path) -> tuple[int, float, float]:
     """The number of findings, the seconds until the gallery shows, and those from a key press to the next frame."""
-    with open_findings(folder / "findings.gpkg", write=True) as db:
-        while (count := db.execute("SELECT count(*) FROM findings").fetchone()[0]) < FINDINGS:  # repeat the real ones
+    with open_findings(folder / "findings.gpkg", write=True) as store:
+        while (
+            count := store.sql.execute("SELECT count(*) FROM findings").fetchone()[0]
+        ) < FINDINGS:  # repeat the real ones
             more = count, FINDINGS - count
-            db.execute(
+            store.sql.execute(
                 f"INSERT INTO findings (id, {_COLUMNS}) SELECT id + ?, {_COLUMNS} FROM findings WHERE id <= ?", more
             )
             rest = "input, notes, tile, piece, runs FROM newfound_members WHERE finding <= ?"
-            db.execute(f"INSERT INTO newfound_members SELECT finding + ?, {rest}", more)
+            store.sql.execute(f"INSERT INTO newfound_members SELECT finding + ?, {rest}", more)
     with ReviewServer(folder) as server, sync_playwright() as playwright:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()

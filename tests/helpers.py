@@ -10,7 +10,7 @@ import rasterio
 import shapely
 
 import newfound
-from newfound.findings.decisions import open_findings
+from newfound.findings.store import open_findings
 
 NEWFOUND = [sys.executable, "-m", "newfound"]
 GRID = rasterio.Affine(0.25, 0, 500_000, 0, -0.25, 5_400_000)
@@ -104,8 +104,8 @@ def read_findings(folder):
 
 
 def name_findings(folder, name="tank", where="id = 1"):
-    with open_findings(folder / "findings.gpkg", write=True) as db:
-        db.execute(f"UPDATE findings SET label = ? WHERE {where}", [name])
+    with open_findings(folder / "findings.gpkg", write=True) as store:
+        store.sql.execute(f"UPDATE findings SET label = ? WHERE {where}", [name])
 
 
 def tagged(*kinds):

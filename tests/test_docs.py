@@ -10,7 +10,7 @@ import timm
 
 import newfound
 from newfound.demo.datasets import write_datasets
-from newfound.findings.decisions import decide, open_findings
+from newfound.findings.store import open_findings
 
 ROOT = Path(__file__).parent.parent
 
@@ -20,10 +20,9 @@ def blocks(page, language):
 
 
 def name_the_first_group(folder, port, browser):
-    with open_findings(folder / "findings.gpkg", write=True) as db:
-        decide(
-            db,
-            [number for (number,) in db.execute('SELECT id FROM findings WHERE "group" = 1')],
+    with open_findings(folder / "findings.gpkg", write=True) as store:
+        store.decide(
+            [number for (number,) in store.sql.execute('SELECT id FROM findings WHERE "group" = 1')],
             "label",
             "storage tank",
         )

@@ -14,7 +14,7 @@ from scipy import ndimage
 import newfound
 from newfound.demo.plan import PIXEL, TANK, plan_town
 from newfound.findings import runs
-from newfound.findings.decisions import decide, open_findings
+from newfound.findings.store import open_findings
 
 
 def tanks():
@@ -29,8 +29,8 @@ def on_tanks(findings):
 
 
 def label(folder, rows, name):
-    with open_findings(folder / "findings.gpkg", write=True) as db:
-        decide(db, [int(row["id"]) for row in rows], "label", name)
+    with open_findings(folder / "findings.gpkg", write=True) as store:
+        store.decide([int(row["id"]) for row in rows], "label", name)
 
 
 def test_the_tanks_are_found_ranked_grouped_and_learned(trained, tmp_path):
@@ -56,9 +56,9 @@ def test_the_tanks_are_found_ranked_grouped_and_learned(trained, tmp_path):
 
 def test_members_are_the_objects_own_points(point_model, lidar, tmp_path):
     newfound.discover(point_model, lidar / "test.laz", tmp_path)
-    with open_findings(tmp_path / "findings.gpkg") as db:
+    with open_findings(tmp_path / "findings.gpkg") as store:
         members = np.concatenate(
-            [runs.unpack(row[0]) for row in db.execute("SELECT runs FROM newfound_members WHERE finding = 1")]
+            [runs.unpack(row[0]) for row in store.sql.execute("SELECT runs FROM newfound_members WHERE finding = 1")]
         )
     result = laspy.read(tmp_path / "test.laz")
     assert (result.classification[members] == TANK).mean() > 0.97 and (

@@ -8,11 +8,11 @@ from newfound.core.console import say
 from newfound.core.outputs import OUR_FOLDER
 from newfound.core.results import OutputOptions
 from newfound.core.source import Source
-from newfound.findings.decisions import FILE_NAME, open_findings
-from newfound.findings.geopackage import Found, write_findings
 from newfound.findings.inputs import Input
-from newfound.findings.objects import find_objects
+from newfound.findings.merge import write_findings
+from newfound.findings.objects import Found, find_objects
 from newfound.findings.pieces import note_pieces
+from newfound.findings.store import FILE_NAME, open_findings
 from newfound.model.model import Model
 from newfound.prediction.batch import predict_batch
 from newfound.prediction.summary import BatchError, Summary
@@ -49,10 +49,8 @@ def _store_findings(model: Model, tasks: Sequence[Task], path: Path) -> list[Fou
     inputs = [Input(task.source, task.extent, task.notes, task.claim.result()["content"]) for task in tasks]
     if kept := write_findings(path, inputs, findings, facts):
         say(f"{kept} earlier decisions match no finding now; they are kept as they were.")
-    with open_findings(path) as db:
-        used = {
-            name for (name,) in db.execute("SELECT notes FROM newfound_members UNION SELECT notes FROM newfound_inputs")
-        }
+    with open_findings(path) as store:
+        used = store.notes_in_use()
     for notes in (path.parent / OUR_FOLDER).glob("*.notes"):
         if notes.name not in used:
             notes.unlink()

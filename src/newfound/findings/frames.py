@@ -1,11 +1,11 @@
 """From an input's coordinates to those of the findings' layer."""
 
-import json
-import sqlite3
 from functools import cache
 from typing import Any
 
 import shapely
+
+from newfound.findings.store import InputRow
 
 
 @cache
@@ -15,8 +15,7 @@ def _transformer(source: str, target: str) -> Any:
     return pyproj.Transformer.from_crs(source, target, always_xy=True)
 
 
-def to_layer(row: sqlite3.Row, layer_crs: str | None, shape: shapely.Geometry) -> shapely.Geometry:
-    """`row` is the input's, in `newfound_inputs`."""
-    if row["crs"] in (None, layer_crs):
-        return shapely.transform(shape, lambda points: points + json.loads(row["shift"]))
-    return shapely.transform(shape, _transformer(row["crs"], layer_crs).transform, interleaved=False)
+def to_layer(row: InputRow, layer_crs: str | None, shape: shapely.Geometry) -> shapely.Geometry:
+    if row.crs in (None, layer_crs):
+        return shapely.transform(shape, lambda points: points + row.shift)
+    return shapely.transform(shape, _transformer(row.crs, layer_crs).transform, interleaved=False)

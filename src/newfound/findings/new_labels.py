@@ -1,6 +1,5 @@
 """Turns the decisions in `findings.gpkg` into labels to learn from."""
 
-import sqlite3
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -12,8 +11,8 @@ from newfound.core.console import say
 from newfound.core.errors import NewfoundError
 from newfound.core.source import Source
 from newfound.findings import runs
-from newfound.findings.decisions import DISMISSED, FILE_NAME, open_findings
 from newfound.findings.inputs import is_unchanged, stored_source
+from newfound.findings.store import DISMISSED, FILE_NAME, InputRow, Store, open_findings
 from newfound.model.model import Model
 from newfound.training.learn import NewLabels
 
@@ -25,13 +24,11 @@ def is_findings(path: Path) -> bool:
 def labels_from_findings(model: Model, given: Path, scratch: Path) -> NewLabels:
     """Named findings are labelled; undecided and dismissed ones teach nothing; the rest is unlabelled."""
     path = given if given.name == FILE_NAME else given / FILE_NAME
-    with open_findings(path) as db:
-        labels = {
-            number: str(label or "").strip()
-            for number, label in db.execute("SELECT id, label FROM findings ORDER BY id")
-        }
+    with open_findings(path) as store:
+        labels = {finding["id"]: str(finding["label"] or "").strip() for finding in store.findings()}
         labels = {number: label for number, label in labels.items() if label and plain(label) != DISMISSED}
-        stored = {number for (number,) in db.execute("SELECT DISTINCT finding FROM newfound_members")}
+        by_input = store.findings_by_input()
+        stored = set().union(*by_input.values())
         if drawn := labels.keys() - stored:
             say(f"{len(drawn)} labelled polygons were drawn by hand, so they have no elements and teach nothing.")
         labels = {number: label for number, label in labels.items() if number in stored}
@@ -40,8 +37,8 @@ def labels_from_findings(model: Model, given: Path, scratch: Path) -> NewLabels:
         classes = _with_new(model.classes, list(labels.values()))
         places = {plain(item.name): place for place, item in enumerate(classes)}
         marks = {number: places[plain(label)] + 1 for number, label in labels.items()}
-        inputs = db.execute("SELECT * FROM newfound_inputs ORDER BY id").fetchall()
-        sources = [source for row in inputs if (source := _labelled(db, row, marks, model, path.parent, scratch))]
+        inputs = [row for row in store.inputs() if marks.keys() & by_input.get(row.id, ())]
+        sources = [source for row in inputs if (source := _labelled(store, row, marks, model, path.parent, scratch))]
     if not sources:
         raise NewfoundError(f"{path}: the inputs of its named findings have all changed; run `newfound discover` again")
     codes = [Class(name=item.name, code=place + 1) for place, item in enumerate(classes)]
@@ -64,12 +61,9 @@ def _with_new(known: tuple[Class, ...], names: list[str]) -> tuple[Class, ...]:
 
 
 def _labelled(
-    db: sqlite3.Connection, row: sqlite3.Row, marks: dict[int, int], model: Model, folder: Path, scratch: Path
+    store: Store, row: InputRow, marks: dict[int, int], model: Model, folder: Path, scratch: Path
 ) -> Source | None:
-    """The input with a mark for each point or pixel, or None if it has no named finding."""
-    query = "SELECT finding{} FROM newfound_members WHERE input = ?"
-    if not any(number in marks for (number,) in db.execute(query.format(""), [row["id"]])):
-        return None
+    """The input with a mark for each point or pixel, or None if it has changed."""
     source = stored_source(row, folder)
     if missing := next((path for path in source.paths if not path.exists()), None):
         raise NewfoundError(f"{missing}: is gone, and findings were named in it; put it back")
@@ -79,7 +73,7 @@ def _labelled(
     with TemporaryFile(dir=scratch) as nameless:  # Windows cannot remove a mapped file, and removes this one itself
         codes = np.memmap(nameless, np.uint8, "w+", shape=model.extent(source).shape)
     for named in (False, True):  # a kept decision may lie under a newer, undecided finding
-        for number, packed in db.execute(query.format(", runs"), [row["id"]]):
+        for number, packed in store.members_in(row):
             if (number in marks) == named:
                 codes.reshape(-1)[runs.unpack(packed)] = marks.get(number, UNKNOWN)
     return replace(source, labels=codes)

@@ -1,26 +1,34 @@
 """What `discover` notes of one input, tile by tile: pieces of unknown objects, and the elements round them.
 
-Notes are a SQLite file beside the outputs. They can be made again; decisions are never kept in them.
+Notes are a SQLite file beside the outputs, and all of its SQL is here.
+They can be made again; decisions are never kept in them.
 """
 
 import io
 import sqlite3
+import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import shapely
 from PIL import Image
 
-SCHEMA = """
+from newfound.core.files import digest
+
+_SCHEMA = """
 PRAGMA journal_mode = OFF;
 CREATE TABLE tiles (id INTEGER PRIMARY KEY, west, south, east, north, overview BLOB, elements BLOB, photo BLOB);
 CREATE TABLE pieces (
     tile, number, count, columns, score, z_min, z_max, is_cut, votes BLOB, look BLOB, outline BLOB, members BLOB
 );
 """
+_PIECE_COLUMNS = ("number", "count", "columns", "score", "z_min", "z_max", "is_cut", "votes", "look", "outline")
+_OVERVIEW = 30_000  # elements of each tile, enough for a map of one tile alone
 ELEMENT = np.dtype([("xyz", "<f4", 3), ("rgb", "u1", 3), ("closest", "u1"), ("score", "<f2"), ("piece", "<i4")])
 
 
@@ -86,9 +94,89 @@ class Photo:
         return pixels
 
 
+@dataclass
+class NotedPiece:
+    """Connected, flagged elements within one tile."""
+
+    number: int  # within the tile
+    count: int  # of its elements
+    columns: int  # that they fill, seen from above
+    score: float  # their sum
+    z_min: float
+    z_max: float
+    is_cut: bool  # whether it may go on in another tile or input
+    votes: np.ndarray  # how many are closest to each class
+    look: np.ndarray  # the sum of their standardised label-free features
+    outline: shapely.Geometry
+
+
+class Notes:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._sql, self._lock = connection, threading.Lock()
+
+    def add_tile(
+        self, elements: Elements, pieces: Sequence[tuple[NotedPiece, bytes]], photo: Photo | None = None
+    ) -> None:
+        """Each piece comes with its members' packed runs. Several threads may add at once."""
+        bounds = (*elements.xyz[:, :2].min(axis=0), *elements.xyz[:, :2].max(axis=0))
+        tile = int.from_bytes(bytes.fromhex(digest(bounds))[:6])  # the same in whatever order tiles finish
+        overview = elements[np.random.default_rng(0).permutation(len(elements.xyz))[:_OVERVIEW]]
+        blobs = overview.packed(), elements.packed() if pieces else None, photo.packed() if photo else None
+        rows = [
+            vars(piece)
+            | {"tile": tile, "members": runs, "outline": piece.outline.wkb}
+            | {"votes": piece.votes.astype("<i8").tobytes(), "look": piece.look.astype("<f4").tobytes()}
+            for piece, runs in pieces
+        ]
+        with self._lock:
+            self._sql.execute("INSERT INTO tiles VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (tile, *bounds, *blobs))
+            slots = ", ".join(f":{name}" for name in ("tile", *_PIECE_COLUMNS, "members"))
+            self._sql.executemany(f"INSERT INTO pieces VALUES ({slots})", rows)
+
+    def pieces(self) -> Iterator[tuple[int, NotedPiece]]:
+        """Each with its tile."""
+        query = f"SELECT tile, {', '.join(_PIECE_COLUMNS)} FROM pieces ORDER BY tile, number"
+        for tile, *numbers, votes, look, outline in self._sql.execute(query):
+            arrays = np.frombuffer(votes, "<i8"), np.frombuffer(look, "<f4")
+            values: list[Any] = [*numbers, *arrays, shapely.from_wkb(outline)]
+            yield tile, NotedPiece(*values)
+
+    def members(self) -> Iterator[tuple[int, int, bytes]]:
+        """Each piece's tile, number and packed runs."""
+        return self._sql.execute("SELECT tile, number, members FROM pieces")
+
+    def bounds(self) -> list[float]:
+        bounds = self._sql.execute("SELECT min(west), min(south), max(east), max(north) FROM tiles").fetchone()
+        return [0.0] * 4 if bounds[0] is None else list(bounds)
+
+    def tiles_within(self, bounds: Sequence[float]) -> list[int]:
+        query = "SELECT id FROM tiles WHERE east >= ? AND north >= ? AND west <= ? AND south <= ?"
+        return [tile for (tile,) in self._sql.execute(query, bounds)]
+
+    def tile(self, tile: int) -> tuple[Elements, Photo | None]:
+        """A tile without pieces has only its overview's elements."""
+        query = "SELECT coalesce(elements, overview), photo FROM tiles WHERE id = ?"
+        elements, photo = self._sql.execute(query, [tile]).fetchone()
+        return Elements.unpacked(elements), Photo.unpacked(photo) if photo else None
+
+    def overview(self, most: int) -> list[Elements]:
+        """An even sample of about `most` elements, tile by tile."""
+        (count,) = self._sql.execute("SELECT count(*) FROM tiles").fetchone()
+        share = most // max(count, 1) + 1
+        tiles = (Elements.unpacked(blob) for (blob,) in self._sql.execute("SELECT overview FROM tiles"))
+        return [tile[np.arange(min(share, len(tile.xyz)))] for tile in tiles]
+
+
 @contextmanager
-def read_notes(path: Path) -> Iterator[sqlite3.Connection]:
+def create_notes(path: Path) -> Iterator[Notes]:
+    with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
+        connection.executescript(_SCHEMA)
+        yield Notes(connection)
+        connection.commit()
+
+
+@contextmanager
+def open_notes(path: Path) -> Iterator[Notes]:
     path.stat()  # or SQLite would make an empty one. Its read-only URIs cannot name a Windows share
     with closing(sqlite3.connect(path)) as connection:
-        connection.row_factory = sqlite3.Row
-        yield connection
+        yield Notes(connection)

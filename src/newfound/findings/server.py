@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from newfound.core.errors import NewfoundError, one_line
-from newfound.findings import decisions, views
+from newfound.findings import views
+from newfound.findings.store import FILE_NAME, open_findings
 
 _PAGE = {"/": ("index.html", "text/html"), "/style.css": ("style.css", "text/css")}
 _PAGE |= {f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("app", "gallery", "map", "viewer")}
@@ -26,8 +27,8 @@ LONGEST_NAME = 80
 
 class ReviewServer(ThreadingHTTPServer):
     def __init__(self, folder: Path, port: int = 0) -> None:
-        self.findings = folder if folder.name == decisions.FILE_NAME else folder / decisions.FILE_NAME
-        with decisions.open_findings(self.findings):
+        self.findings = folder if folder.name == FILE_NAME else folder / FILE_NAME
+        with open_findings(self.findings):
             pass
         try:
             super().__init__(("127.0.0.1", port), _Handler)
@@ -71,16 +72,16 @@ class _Handler(BaseHTTPRequestHandler):
         if self.headers.get_content_type() != "application/json" or not 0 < length <= _LONGEST_REQUEST:
             raise ValueError("send JSON")
         asked = json.loads(self.rfile.read(length))
-        with decisions.open_findings(self.server.findings, write=True) as db:
+        with open_findings(self.server.findings, write=True) as store:
             if self.path == "/undo":
-                return _json(decisions.undo(db))
+                return _json(store.undo())
             ids = [int(number) for number in asked["ids"]]
             if self.path == "/separate":
-                return _json(decisions.separate(db, ids))
+                return _json(store.separate(ids))
             label = " ".join(str.split(asked["label"]))
             if len(label) > LONGEST_NAME:
                 raise NewfoundError(f"a name has at most {LONGEST_NAME} characters")
-            return _json(decisions.decide(db, ids, "label", label))
+            return _json(store.decide(ids, "label", label))
 
     def _is_ours(self) -> bool:
         """Other sites must not reach the page through the user's browser, even by pointing a name at loopback."""

@@ -1,6 +1,5 @@
 """What the review page shows: the list of findings, maps, thumbnails, and a finding in its surroundings."""
 
-import json
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,9 @@ from newfound.core.classes import UNKNOWN_COLOUR
 from newfound.core.errors import NewfoundError
 from newfound.core.outputs import OUR_FOLDER
 from newfound.evaluation.pictures import SCORE_STOPS, TopView, png
-from newfound.findings.decisions import about, geometry, open_findings
 from newfound.findings.frames import to_layer
-from newfound.findings.notes import Elements, Photo, read_notes
+from newfound.findings.notes import Elements, Photo, open_notes
+from newfound.findings.store import open_findings
 
 _MOST_SHOWN = 250_000
 _THUMBNAIL, _MAP = 128, 640
@@ -22,23 +21,19 @@ _PINK = np.array(list(bytes.fromhex(UNKNOWN_COLOUR[1:])))
 
 
 def listing(path: Path) -> dict[str, Any]:
-    with open_findings(path) as db:
-        facts = about(db)
-        rows = [
-            dict(row)
-            for row in db.execute(
-                "SELECT * FROM findings WHERE id IS NOT NULL AND geom IS NOT NULL ORDER BY score DESC"
-            )
-        ]
+    with open_findings(path) as store:
+        facts, rows = store.about(), store.findings()
         inputs = [
-            {"id": row["id"], "box": to_layer(row, facts["crs"], shapely.box(*json.loads(row["bounds"]))).bounds}
-            for row in db.execute("SELECT * FROM newfound_inputs WHERE notes IS NOT NULL")
+            {"id": row.id, "box": to_layer(row, facts["crs"], shapely.box(*row.bounds)).bounds}
+            for row in store.inputs()
+            if row.notes
         ]
-    boxes = shapely.bounds([geometry(row["geom"]) for row in rows]).tolist() if rows else []
+    rows = [row for row in rows if row["id"] is not None and row["geom"] is not None]
+    rows.sort(key=lambda row: -(row["score"] or 0))
     shown = ("id", "file", "score", "size", "z_min", "z_max", "closest_class", "group")
     findings = [
-        {**{name: row[name] for name in shown}, "label": str(row["label"] or "").strip(), "box": box}
-        for row, box in zip(rows, boxes, strict=True)
+        {**{name: row[name] for name in shown}, "label": str(row["label"] or "").strip(), "box": row["geom"].bounds}
+        for row in rows
     ]
     colours = {"stops": SCORE_STOPS.tolist(), "unknown": UNKNOWN_COLOUR}
     return facts | colours | {"folder": path.parent.resolve().name, "findings": findings, "inputs": inputs}
@@ -53,9 +48,8 @@ def _notes_path(path: Path, name: str) -> Path:
 
 @lru_cache(maxsize=24)
 def _tile(notes: Path, tile: int) -> tuple[Elements, Photo | None]:
-    with read_notes(notes) as db:
-        row = db.execute("SELECT coalesce(elements, overview), photo FROM tiles WHERE id = ?", [tile]).fetchone()
-    return Elements.unpacked(row[0]), Photo.unpacked(row[1]) if row[1] else None
+    with open_notes(notes) as noted:
+        return noted.tile(tile)
 
 
 def surroundings(path: Path, finding: int, most: int = _MOST_SHOWN, margin: float = 1.0) -> tuple[Elements, float]:
@@ -63,17 +57,13 @@ def surroundings(path: Path, finding: int, most: int = _MOST_SHOWN, margin: floa
 
     `piece` is 1 on its members and 0 elsewhere.
     """
-    with open_findings(path) as db:
-        joined = "newfound_members m JOIN newfound_inputs i ON i.id = input"
-        members = db.execute(
-            f"SELECT m.notes, tile, piece, step, crs FROM {joined} WHERE finding = ?", [finding]
-        ).fetchall()
+    with open_findings(path) as store:
+        members = store.pieces_of(finding)
         if not members:
             raise NewfoundError("there is no such finding; reload the page")
-        beside = db.execute(
-            "SELECT notes, bounds FROM newfound_inputs WHERE crs = ? AND notes IS NOT NULL", [members[0]["crs"]]
-        ).fetchall()
-    step = np.array(json.loads(members[0]["step"]))
+        (main,) = store.inputs("id", [members[0]["input"]])
+        beside = store.notes_in_system(main.crs)
+    step = np.array(main.step)
     pieces: dict[tuple[Path, int], list[int]] = {}
     for row in members:
         pieces.setdefault((_notes_path(path, row["notes"]), row["tile"]), []).append(row["piece"])
@@ -83,17 +73,15 @@ def surroundings(path: Path, finding: int, most: int = _MOST_SHOWN, margin: floa
     square = shapely.box(*(middle - half * step)[:2], *(middle + half * step)[:2])
 
     files = {notes for notes, _ in pieces}
-    for row in beside:  # adjacent inputs, but not another survey of the same place
-        box = shapely.box(*json.loads(row["bounds"]))
+    for name, bounds in beside:  # adjacent inputs, but not another survey of the same place
+        box = shapely.box(*bounds)
         if box.intersects(square) and not box.contains(shapely.Point(middle[:2])):
-            files.add(_notes_path(path, row["notes"]))
+            files.add(_notes_path(path, name))
     parts, spacing = [], 1.0
     for notes in sorted(files):
-        with read_notes(notes) as db:
-            tiles = db.execute(
-                "SELECT id FROM tiles WHERE east >= ? AND north >= ? AND west <= ? AND south <= ?", square.bounds
-            ).fetchall()
-        for (tile,) in tiles:
+        with open_notes(notes) as noted:
+            tiles = noted.tiles_within(square.bounds)
+        for tile in tiles:
             cells, photo = _tile(notes, tile)
             near = cells[(np.abs(cells.xyz - middle)[:, :2] <= half * step[:2]).all(axis=1)]
             near.piece = np.isin(near.piece, pieces.get((notes, tile), [])).astype(np.uint8)
@@ -122,7 +110,9 @@ def thumbnail(path: Path, finding: int) -> bytes:
     """Points are seen at a slant with the finding in pink; an image is seen from above with its outline."""
     elements, _ = surroundings(path, finding, 4 * _THUMBNAIL**2, margin=0.4)
     x, y, z = elements.xyz.T
-    if np.ptp(z):
+    with open_findings(path) as store:
+        has_heights = store.has_heights(finding)
+    if has_heights:
         colours = np.where(elements.piece[:, None], _PINK * 0.6 + elements.rgb * 0.4, elements.rgb)
         half = np.abs(elements.xyz[:, :2]).max()
         slanted = np.column_stack([x, 0.75 * y + 0.66 * z, 0.75 * z - 0.66 * y])
@@ -138,15 +128,13 @@ def thumbnail(path: Path, finding: int) -> bytes:
 
 
 def overview(path: Path, number: int) -> bytes:
-    with open_findings(path) as db:
-        row = db.execute("SELECT * FROM newfound_inputs WHERE id = ? AND notes IS NOT NULL", [number]).fetchone()
-    if row is None:
+    with open_findings(path) as store:
+        row = next(iter(store.inputs("id", [number])), None)
+    if row is None or row.notes is None:
         raise NewfoundError("there is no such input; reload the page")
-    with read_notes(_notes_path(path, row["notes"])) as notes:
-        share = _MAP**2 // max(notes.execute("SELECT count(*) FROM tiles").fetchone()[0], 1) + 1
-        tiles = (Elements.unpacked(blob) for (blob,) in notes.execute("SELECT overview FROM tiles"))
-        parts = [tile[np.arange(min(share, len(tile.xyz)))] for tile in tiles]
+    with open_notes(_notes_path(path, row.notes)) as notes:
+        parts = notes.overview(_MAP**2)
     if not parts:
         raise NewfoundError("this input is empty")
-    elements, (across, up, _) = Elements.join(parts), json.loads(row["step"])
-    return png(TopView(elements.xyz, _MAP, up / across, json.loads(row["bounds"])).paint(elements.rgb))
+    elements, (across, up, _) = Elements.join(parts), row.step
+    return png(TopView(elements.xyz, _MAP, up / across, row.bounds).paint(elements.rgb))

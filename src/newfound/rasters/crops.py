@@ -1,5 +1,6 @@
 """Training crops of rasters, and their augmentation."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,6 +24,9 @@ from newfound.rasters.spec import RasterSpec, View, open_view
 
 _SQUARE = 128  # pixels to a side of a stored square
 _STRIP = 32  # squares read at once
+_LOG_ZOOMS = (-0.6, 0.5)  # a crop shows 0.55 to 1.65 times its side, as imagery of another resolution would
+_EXPOSURE, _TINT, _GAMMA = 0.12, 0.03, 0.15  # spreads of the logs: days and cameras differ more in light than in hue
+_OUTLIERS, _OUTLIER_SIDE = 16, 96  # generated pictures in a batch, and their side in pixels
 
 
 class RasterCrops(Crops):
@@ -76,42 +80,60 @@ class RasterCrops(Crops):
         return RasterScene(stack[:, :-1] * valid[:, None], valid, labels.where(valid, UNLABELLED), self.spec.cell)
 
     def outliers(self, rng: np.random.Generator) -> RasterScene:
-        image = torch.stack([paint(rng, len(self.spec.used), 96) for _ in range(16)])
+        image = torch.stack([paint(rng, len(self.spec.used), _OUTLIER_SIDE) for _ in range(_OUTLIERS)])
         labels = torch.full(image[:, 0].shape, OTHER, dtype=torch.int16)
         return RasterScene(image, labels == OTHER, labels, self.spec.cell)
 
     def _crop(self, rng: np.random.Generator, target: int, size: int, augment: bool) -> Tensor:
         number, top, left = self.places.draw(target, rng)
-        first, shape = self.grids[number]
-        side = round(size * np.exp(rng.uniform(-0.6, 0.5))) if augment and not self.spec.flips_only else size
+        _, shape = self.grids[number]
+        zooms = augment and not self.spec.flips_only
+        side = round(size * np.exp(rng.uniform(*_LOG_ZOOMS))) if zooms else size
+        middle = (corner + rng.integers(_SQUARE) for corner in (top, left))  # anywhere in the drawn square
         top, left = (
-            int(np.clip(corner + rng.integers(_SQUARE) - side // 2, 0, max(length - side, 0)))
-            for corner, length in zip((top, left), shape, strict=True)
+            int(np.clip(place - side // 2, 0, max(length - side, 0)))
+            for place, length in zip(middle, shape, strict=True)
         )
-        crop = torch.zeros(self.squares.dtype.shape[0], side, side)
-        crop[-1] = REMOVED
-        across = -(-shape[1] // _SQUARE)
-        start, end = left // _SQUARE, min(-(-(left + side) // _SQUARE), across)
-        for y in range(top - top % _SQUARE, min(top + side, shape[0]), _SQUARE):
-            squares = torch.from_numpy(self.squares.read(first + y // _SQUARE * across + start, end - start))
-            part = torch.cat(list(squares[:, :, max(top - y, 0) : top + side - y]), dim=2)[..., left % _SQUARE :][
-                ..., :side
-            ]
-            crop[:, max(y - top, 0) :][:, : part.shape[1], : part.shape[2]] = part
+        crop = self._read(number, top, left, side)
         if not augment:
             return crop
-        crop = _resize(crop, (size, size)).rot90(int(rng.integers(4)), (1, 2))
-        crop = crop.flip(2) if rng.random() < 0.5 else crop
-        if self.spec.flips_only:
-            return crop
-        light = crop[: len(crop) - 1 - (self.spec.has_height and self.spec.used[-1] == self.spec.bands - 1)]
-        gains = np.exp(rng.normal(0, 0.12) + rng.normal(0, 0.03, (len(light), 1, 1)))
-        light.copy_(light.abs().add_(1e-6).log_().mul_(float(np.exp(rng.normal(0, 0.15)))).exp_().copysign_(light))
-        light *= torch.from_numpy(gains).float()
+        crop = _turn_and_flip(_resize(crop, (size, size)), rng)
+        if not self.spec.flips_only:
+            reads_height = self.spec.has_height and self.spec.used[-1] == self.spec.bands - 1
+            _vary_light(crop[: len(self.spec.used) - reads_height], rng)
+        return crop
+
+    def _read(self, number: int, top: int, left: int, side: int) -> Tensor:
+        """A square of one input, put together from the stored squares. What lies outside the input is REMOVED."""
+        first, (rows, columns) = self.grids[number]
+        crop = torch.zeros(self.squares.dtype.shape[0], side, side)
+        crop[-1] = REMOVED
+        across = math.ceil(columns / _SQUARE)
+        start, end = left // _SQUARE, min(math.ceil((left + side) / _SQUARE), across)
+        for y in range(top - top % _SQUARE, min(top + side, rows), _SQUARE):
+            squares = torch.from_numpy(self.squares.read(first + y // _SQUARE * across + start, end - start))
+            strip = torch.cat(list(squares[:, :, max(top - y, 0) : top + side - y]), dim=2)
+            part = strip[..., left % _SQUARE : left % _SQUARE + side]
+            below = max(y - top, 0)
+            crop[:, below : below + part.shape[1], : part.shape[2]] = part
         return crop
 
     def close(self) -> None:
         self.squares.close()
+
+
+def _turn_and_flip(crop: Tensor, rng: np.random.Generator) -> Tensor:
+    crop = crop.rot90(int(rng.integers(4)), (1, 2))
+    return crop.flip(2) if rng.random() < 0.5 else crop
+
+
+def _vary_light(bands: Tensor, rng: np.random.Generator) -> None:
+    """Gamma, then exposure and tint, in place. Negative values keep their sign."""
+    gains = np.exp(rng.normal(0, _EXPOSURE) + rng.normal(0, _TINT, (len(bands), 1, 1)))
+    gamma = float(np.exp(rng.normal(0, _GAMMA)))
+    raised = bands.abs().add_(1e-6).log_().mul_(gamma).exp_()  # to the power of gamma
+    bands.copy_(raised.copysign_(bands))
+    bands *= torch.from_numpy(gains).float()
 
 
 def _resize(crop: Tensor, shape: tuple[int, int]) -> Tensor:

@@ -1,5 +1,6 @@
 """Prediction window by window: overlaps are blended on the cells, which are then interpolated to pixels."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import product
@@ -15,14 +16,15 @@ from newfound.rasters.raster import STRIP_ROWS, Raster, Window
 from newfound.rasters.scene import RasterScene, as_rgb, flat, resized
 from newfound.rasters.spec import RasterSpec, View, open_view
 
-OVERLAP = 128  # pixels that adjacent windows share
+OVERLAP = 128  # pixels that adjacent windows share: each drops the outer quarter, and the middle half is blended
+_STRIDE = 32  # the backbones' coarsest, in pixels
 Span = tuple[int, int]
 
 
 def spans(size: int, tile: int) -> list[Span]:
     """Windows of about equal size that cover a side, starting at multiples of the backbones' coarsest stride."""
-    count = max(1, -(-(size - OVERLAP) // (tile - OVERLAP)))
-    step = -(-(size - OVERLAP) // (32 * count)) * 32
+    count = max(1, math.ceil((size - OVERLAP) / (tile - OVERLAP)))
+    step = math.ceil((size - OVERLAP) / (_STRIDE * count)) * _STRIDE
     starts = [step * place for place in range(count) if place == 0 or step * place + OVERLAP < size]
     return [(start, size if start == starts[-1] else start + step + OVERLAP) for start in starts]
 
@@ -34,36 +36,55 @@ def _ramp(span: Span, size: int, cell: int) -> np.ndarray:
     return np.broadcast_to(np.clip(inside / (OVERLAP / 2) - 0.5, 0, 1), middles.shape).astype(np.float32)
 
 
+class _Blend:
+    """Weighted sums of the windows' cells, kept only for the rows of cells that pixels still need."""
+
+    def __init__(self, columns: int) -> None:
+        self.columns, self.first_row = columns, 0
+        self.sums: np.ndarray | None = None  # (rows, columns, logits + score + weight); None until a window has data
+
+    def add(self, values: np.ndarray, row: int, column: int) -> None:
+        row -= self.first_row
+        if self.sums is None:
+            self.sums = np.zeros((0, self.columns, values.shape[2]), np.float32)
+        if (missing := row + len(values) - len(self.sums)) > 0:
+            self.sums = np.pad(self.sums, ((0, missing), (0, 0), (0, 0)))
+        self.sums[row : row + len(values), column : column + values.shape[1]] += values
+
+    def forget_above(self, row: int) -> None:
+        if self.sums is not None:
+            self.sums = self.sums[row - self.first_row :]
+        self.first_row = row
+
+
+def _places_among_cells(view: View, axis: int) -> np.ndarray:
+    """For each pixel along an axis, where its centre lies, counted in cells from the first cell's centre."""
+    centres = (np.arange(view.raster.shape[axis]) + 0.5) / view.stretch[axis] / view.spec.cell - 0.5
+    return centres.clip(0, math.ceil(view.shape[axis] / view.spec.cell) - 1).astype(np.float32)
+
+
 def predict_raster(job: Job, spec: RasterSpec) -> Iterator[ResultChunk]:
     with open_view(job.source, spec, job.labelling) as view:
-        cell, raster = spec.cell, view.raster
+        cell = spec.cell
         down, across = (spans(size, spec.tile) for size in view.shape)
-        results = in_threads(partial(_label_window, job, view), product(down, across))
-        # The cells whose centres each pixel's own lies between.
-        rows, columns = (
-            ((np.arange(size) + 0.5) / stretch / cell - 0.5).clip(0, -(-own // cell) - 1).astype(np.float32)
-            for size, stretch, own in zip(raster.shape, view.stretch, view.shape, strict=True)
-        )
-        band: np.ndarray | None = None  # weighted sums for the rows of cells from `first` on; the weight is last
-        first = written = 0
+        windows = in_threads(partial(_label_window, job, view), product(down, across))
+        rows, columns = _places_among_cells(view, 0), _places_among_cells(view, 1)
+        blend, written = _Blend(math.ceil(view.shape[1] / cell)), 0
         for top, bottom in down:
             for left, _ in across:
-                values = next(results)
-                if values is not None:
-                    if band is None:
-                        band = np.zeros((0, -(-view.shape[1] // cell), values.shape[2]), np.float32)
-                    if (missing := top // cell - first + len(values) - len(band)) > 0:
-                        band = np.pad(band, ((0, missing), (0, 0), (0, 0)))
-                    band[top // cell - first :, left // cell :][: len(values), : values.shape[1]] += values
+                if (values := next(windows)) is not None:
+                    blend.add(values, top // cell, left // cell)
                 job.advance(1 / len(down) / len(across))
+
             ready = len(rows)
-            if bottom < view.shape[0]:
-                ready = int(np.searchsorted(rows, (bottom - OVERLAP) // cell - 1)) // STRIP_ROWS * STRIP_ROWS
+            if bottom < view.shape[0]:  # whole strips of pixels, above what the next row of windows adds to
+                last_final_cell = (bottom - OVERLAP) // cell - 1
+                ready = int(np.searchsorted(rows, last_final_cell)) // STRIP_ROWS * STRIP_ROWS
             for start in range(written, ready, STRIP_ROWS):
-                yield _block(view, band, start, rows[start : start + STRIP_ROWS] - first, columns)
+                yield _strip(view, blend.sums, start, rows[start : start + STRIP_ROWS] - blend.first_row, columns)
             written = max(written, ready)
             if written < len(rows):
-                band, first = None if band is None else band[int(rows[written]) - first :], int(rows[written])
+                blend.forget_above(int(rows[written]))
 
 
 def _label_window(job: Job, view: View, where: tuple[Span, Span]) -> np.ndarray | None:
@@ -122,7 +143,7 @@ def _locate(raster: Raster, rows: np.ndarray, columns: np.ndarray) -> np.ndarray
     return np.stack([x, y, np.zeros(len(x))], axis=1)
 
 
-def _block(view: View, band: np.ndarray | None, top: int, rows: np.ndarray, columns: np.ndarray) -> ResultChunk:
+def _strip(view: View, sums: np.ndarray | None, top: int, rows: np.ndarray, columns: np.ndarray) -> ResultChunk:
     raster = view.raster
     window = Window(0, top, len(columns), len(rows))
     valid = raster.valid(window)
@@ -130,8 +151,8 @@ def _block(view: View, band: np.ndarray | None, top: int, rows: np.ndarray, colu
     if targets is not None:
         valid &= targets != REMOVED
     closest, score = np.full(valid.shape, NODATA, np.uint8), np.full(valid.shape, np.nan, np.float32)
-    if band is not None and len(band):
-        _interpolate(band, rows, columns, valid, closest, score)
+    if sums is not None and len(sums):
+        _interpolate(sums, rows, columns, valid, closest, score)
 
     def xyz(index: np.ndarray) -> np.ndarray:
         return _locate(raster, top + index // len(columns) + 0.5, index % len(columns) + 0.5)
@@ -141,17 +162,18 @@ def _block(view: View, band: np.ndarray | None, top: int, rows: np.ndarray, colu
 
 @kernel
 def _interpolate(
-    band: np.ndarray, rows: np.ndarray, columns: np.ndarray, valid: np.ndarray, closest: np.ndarray, score: np.ndarray
+    sums: np.ndarray, rows: np.ndarray, columns: np.ndarray, valid: np.ndarray, closest: np.ndarray, score: np.ndarray
 ) -> None:
-    cells, depth = band.shape[1:]
+    """Bilinear, from cells to pixels: first down, into one line of cells, and then along that line."""
+    cells, depth = sums.shape[1:]
     line = np.zeros((cells + 1, depth), np.float32)
     best = np.zeros(cells + 1, np.uint8)
     for i in range(len(rows)):
         above = int(rows[i])
-        if above >= len(band):
+        if above >= len(sums):
             return
-        lower, below = rows[i] - np.float32(above), min(above + 1, len(band) - 1)
-        mixed, upper_row, lower_row = line.ravel(), band[above].ravel(), band[below].ravel()
+        lower, below = rows[i] - np.float32(above), min(above + 1, len(sums) - 1)
+        mixed, upper_row, lower_row = line.ravel(), sums[above].ravel(), sums[below].ravel()
         for k in range(cells * depth):
             mixed[k] = upper_row[k] + (lower_row[k] - upper_row[k]) * lower
         for cell in range(cells):
@@ -168,6 +190,7 @@ def _interpolate(
             if valid[i, j] and weight > 0:
                 score[i, j] = (line[a, depth - 2] * left + line[a + 1, depth - 2] * right) / weight
                 winner = best[a]
+                # Between two cells of one class, that class wins, and the others need not be compared.
                 if winner != best[a + 1] or line[a, depth - 1] == 0:
                     for k in range(depth - 2):
                         if (line[a, k] - line[a, winner]) * left + (line[a + 1, k] - line[a + 1, winner]) * right > 0:
