@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from newfound.core.backbone import Backbone, Output
-from newfound.core.classes import OTHER
+from newfound.core.classes import IGNORED, OTHER
 from newfound.core.prototypes import Prototypes
 from newfound.core.samples import FeatureBank, Samples
 from newfound.core.settings import Settings
@@ -178,8 +178,24 @@ def test_the_papers_learners():
         assert learner.loss(scene(labels), *outputs).item() == pytest.approx(value, rel=1e-4), name
 
 
+def test_reals_learner_teaches_nothing_about_dismissed_findings():
+    labels = np.select([np.arange(900) < 99, np.arange(900) < 300], [3, IGNORED], -1)
+    student = torch.tensor(np.column_stack([LOGITS, FEATURES[:, 8]]), requires_grad=True)
+    detector, output = make("real")
+    detector.classes, output.logits = 4, student
+    learner = LEARNERS["real"](LearningTask(3, 1, 1.0, {}, False, None, None, None))
+    loss = learner.loss(scene(labels), output, SimpleNamespace(logits=torch.tensor(LOGITS)))
+    (loss + detector.open_set_loss(scene(labels), output)).backward()
+    assert (student.grad.abs().sum(1).numpy() > 0).tolist() == (labels != IGNORED).tolist()
+
+
 def count(module):
     return sum(weight.numel() for weight in module.parameters())
+
+
+def small_coreseg(classes, **options):
+    backbone = UNet(3, classes, Settings(width=4)).eval()
+    return backbone, DETECTORS["coreseg"](backbone, DETECTORS["coreseg"].Options(width=4, **options)).eval()
 
 
 def test_coreseg_at_the_papers_width_has_the_papers_parameter_counts():
@@ -194,8 +210,7 @@ def test_coreseg_at_the_papers_width_has_the_papers_parameter_counts():
 @torch.no_grad()
 def test_coresegs_cached_conditioning_equals_encoding_the_whole_map(monkeypatch):
     monkeypatch.setenv("NEWFOUND_FLOAT32", "1")
-    backbone = UNet(3, 2, Settings(width=4)).eval()
-    detector = DETECTORS["coreseg"](backbone, DETECTORS["coreseg"].Options(width=4)).eval()
+    backbone, detector = small_coreseg(2)
     image = RasterScene(torch.rand(1, 3, 224, 320), torch.ones(1, 224, 320, dtype=bool), None, 1)
     output, errors = backbone(image), []
     for label in range(2):
@@ -203,3 +218,43 @@ def test_coresegs_cached_conditioning_equals_encoding_the_whole_map(monkeypatch)
         rebuilt = detector.decoder(output.maps, condition, detector.film(condition))
         errors.append((rebuilt - (image.image - 0.5)).abs().mean(1).flatten().numpy())
     assert np.minimum(*errors) == pytest.approx(detector.score(image, output).numpy(), abs=1e-4)
+
+
+@pytest.mark.parametrize("rebuild_unlabelled", [False, True])
+def test_coresegs_loss(monkeypatch, rebuild_unlabelled):
+    """The decoder is replaced by one that paints each class in a colour of its own."""
+    rng = np.random.default_rng(0)
+    images, colours = rng.random((5, 3, 32, 32), np.float32), rng.random((3, 3), np.float32) - 0.5
+    labels = rng.integers(-1, 3, (5, 8, 8)).repeat(4, 1).repeat(4, 2)
+    crops, spare = (
+        RasterScene(torch.tensor(images[part]), torch.tensor(labels[part] > -9), torch.tensor(labels[part]), 1)
+        for part in (slice(2), slice(2, 5))
+    )
+    crops.spare = spare
+    backbone, detector = small_coreseg(3, match_weight=0.8, rebuild_unlabelled=rebuild_unlabelled)
+    monkeypatch.setattr(
+        detector.decoder,
+        "forward",
+        lambda maps, labels, film: torch.einsum("nchw,cb->nbhw", labels, torch.tensor(colours)),
+    )
+
+    def errors(crop):
+        painted = np.vstack([colours, np.zeros(3)])[labels[crop]].transpose(2, 0, 1) + 0.5
+        return np.ma.array(np.abs(painted - images[crop]).mean(0), mask=(labels[crop] < 0) & (not rebuild_unlabelled))
+
+    partners = [min((2, 3, 4), key=lambda other: (labels[other] == labels[own]).sum()) for own in (0, 1)]
+    match = np.ma.stack([errors(0), errors(1)]).mean()
+    mismatch = np.ma.concatenate([errors(other)[labels[other] != labels[own]] for own, other in enumerate(partners)])
+    expected = 0.8 * match + 0.2 * mismatch.mean()
+    assert detector.loss(crops, backbone(crops)).item() == pytest.approx(expected, rel=1e-4)
+
+
+@torch.no_grad()
+def test_coreseg_rebuilds_the_old_classes_as_before_once_it_has_room_for_a_new_one(monkeypatch):
+    monkeypatch.setenv("NEWFOUND_FLOAT32", "1")
+    (backbone, old), (_, new) = small_coreseg(2), small_coreseg(3)
+    for name, values in old.state_dict().items():
+        new.widen(name, values, new.state_dict()[name])
+    image = RasterScene(torch.rand(1, 3, 32, 32), torch.ones(1, 32, 32, dtype=bool), None, 1)
+    before, after = (torch.stack(detector.rebuild(image, backbone(image))) for detector in (old, new))
+    assert after[:2].numpy() == pytest.approx(before.numpy(), abs=1e-4)

@@ -8,6 +8,7 @@ import pyogrio
 import pyproj
 import pytest
 import shapely
+from conftest import made_once
 from helpers import arrays_of, read_findings, subset, with_spec, write_las
 from scipy import ndimage
 
@@ -33,25 +34,39 @@ def label(folder, rows, name):
         store.decide([int(row["id"]) for row in rows], "label", name)
 
 
-def test_the_tanks_are_found_ranked_grouped_and_learned(trained, tmp_path):
-    model, folder = trained
-    newfound.discover(model, folder / "dataset.toml", tmp_path)
-    findings = read_findings(tmp_path)
-    assert pyogrio.read_info(tmp_path / "findings.gpkg", layer="findings")["crs"] == "EPSG:32631"
+def tanks_learned(model, folder):
+    """The folder of the findings, with the tanks named, and of the model that was learned from them."""
+
+    def make(out):
+        newfound.discover(model, folder / "dataset.toml", out)
+        assert not any(row["label"] for row in read_findings(out))
+        label(out, on_tanks(read_findings(out)), "Fuel tank")
+        newfound.learn(model, out, out / "learned.safetensors")
+
+    return made_once(folder.with_name(f"{folder.name}-findings"), make)
+
+
+def test_the_tanks_are_found_ranked_grouped_and_learned(trained):
+    out = tanks_learned(*trained)
+    findings = read_findings(out)
+    assert pyogrio.read_info(out / "findings.gpkg", layer="findings")["crs"] == "EPSG:32631"
     assert [row["score"] for row in findings] == sorted((row["score"] for row in findings), reverse=True)
     assert on_tanks(findings) == findings[: len(tanks())]
     assert not {row["group"] for row in on_tanks(findings)} & {row["group"] for row in findings[len(tanks()) :]}
-    assert all(
-        80 < row["size"] == pytest.approx(row["shape"].area, rel=0.3) and not row["label"] for row in on_tanks(findings)
-    )
-
-    label(tmp_path, on_tanks(findings), "Fuel tank")
-    learned, _ = newfound.learn(model, tmp_path)
+    assert all(80 < row["size"] == pytest.approx(row["shape"].area, rel=0.3) for row in on_tanks(findings))
+    assert all(row["shape"].is_valid for row in findings)
+    learned = newfound.load(out / "learned.safetensors")
     assert (learned.classes[-1].name, learned.classes[-1].code) == ("Fuel tank", 64)
-    (summary,) = newfound.predict(learned, folder / "dataset.toml", tmp_path / "after")
-    # In an image, a finding takes in the ground round its object, and so does the class that is learned from it.
-    widest = 1.35 if model.kind.name == "points" else 3.5
-    assert 0.65 < summary.shares["Fuel tank"] / (plan_town(88, 2, tanks=True).label == TANK).mean() < widest
+
+
+def test_a_finding_is_about_as_large_as_its_object(trained):
+    assert all(80 < row["size"] < 300 for row in on_tanks(read_findings(tanks_learned(*trained))))
+
+
+def test_a_class_learned_from_findings_covers_about_its_true_area(trained, tmp_path):
+    learned = tanks_learned(*trained) / "learned.safetensors"
+    (summary,) = newfound.predict(learned, trained[1] / "dataset.toml", tmp_path)
+    assert summary.shares["Fuel tank"] == pytest.approx((plan_town(88, 2, tanks=True).label == TANK).mean(), rel=0.35)
 
 
 def test_members_are_the_objects_own_points(point_model, lidar, tmp_path):

@@ -1,10 +1,14 @@
+import json
+
 import laspy
 import numpy as np
 import pytest
 import torch
+from conftest import RASTER_CONFIG, made_once
 from helpers import arrays_of
 
 import newfound
+from newfound.detectors.coreseg import Coreseg
 
 TANK = 64
 
@@ -21,17 +25,32 @@ def learn(model, scene, **options):
     return newfound.learn(model, data, add="storage_tank", **options)[0]
 
 
-def test_a_learned_class_is_labelled_and_no_longer_flagged(trained, tmp_path):
+def learn_tanks(model, folder):
+    """The figures that `learn` printed, and those on the test district before and after."""
+
+    def make(path):
+        _, printed = newfound.learn(model.path, folder / "tanks.toml", out, add="storage_tank")
+        path.write_text(json.dumps([printed, *(newfound.evaluate(m, folder / "dataset.toml") for m in (model, out))]))
+
+    out = folder / "tanks.safetensors"
+    figures = json.loads(made_once(folder / "tanks.json", make).read_text())
+    return newfound.load(out), *figures
+
+
+def test_a_learned_class_is_no_longer_flagged_in_another_district(trained):
+    _, _, before, after = learn_tanks(*trained)
+    assert after["classes"]["storage_tank"]["false_alarms"] < 0.2 < before["recall"] and after["false_alarms"] < 0.05
+
+
+def test_a_learned_class_is_labelled_and_no_longer_flagged(trained):
     model, folder = trained
-    stored = model.path.read_bytes()
-    learned, printed = newfound.learn(model.path, folder / "tanks.toml", tmp_path / "m.safetensors", add="storage_tank")
-    before, after = (newfound.evaluate(m, folder / "dataset.toml") for m in (model, tmp_path / "m.safetensors"))
+    learned, printed, before, after = learn_tanks(model, folder)
     assert after["classes"]["storage_tank"]["iou"] > 0.8 and printed["learned"]["storage_tank"]["recall"] > 0.85
     taught = [newfound.evaluate(m, folder / "tanks.toml", split="train") for m in (model, learned)]
     assert taught[0]["recall"] > 0.9 and taught[1]["classes"]["storage_tank"]["false_alarms"] < 0.1
     assert taught[1]["false_alarms"] < 0.07
     assert all(after["classes"][name]["iou"] > own["iou"] - 0.06 for name, own in before["classes"].items())
-    assert model.path.read_bytes() == stored
+    assert newfound.load(model.path).checksum == model.checksum
     lineage = newfound.info(learned.path)["lineage"]
     assert [step["command"] for step in lineage] == ["train", "learn"] and lineage[1]["parent"] == model.checksum
 
@@ -50,8 +69,11 @@ def test_unlabelled_objects_of_the_new_class_are_not_taught_as_negatives(point_m
     twins = {name: np.concatenate([values] * 4) for name, values in industrial.items()}
     twins["xyz"][:, 0] += np.repeat(np.arange(4) * 500, len(tanks))
     twins["labels"][len(tanks) :] = 0
-    found = learn(point_model, twins).predict(industrial).closest[tanks]
-    assert (found == TANK).mean() > 0.95
+    found = {
+        name: (learn(point_model, twins, learner=name).predict(industrial).closest[tanks] == TANK).mean()
+        for name in ("default", "pdf")
+    }
+    assert found["default"] > 0.95 and found["default"] >= found["pdf"]
 
 
 def test_classes_are_learned_in_turn_and_the_rest_stay_unknown(lidar):
@@ -83,3 +105,18 @@ def test_a_mistake_is_named_and_leaves_nothing(point_model, lidar, tmp_path, dat
     with pytest.raises(newfound.NewfoundError, match=cause):
         newfound.learn(point_model, lidar / f"{dataset}.toml", tmp_path / "m.safetensors", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_learning_gives_the_backbone_no_gradient_from_a_detector_that_leaves_it_alone(
+    imagery, monkeypatch, few_samples
+):
+    config = RASTER_CONFIG | {"detector": "coreseg", "detector_options": {"steps": 1, "width": 4}}
+    model = newfound.train(imagery / "dataset.toml", steps=2, config=config)
+
+    def learned_backbone():
+        learned, _ = newfound.learn(model, imagery / "tanks.toml", add="storage_tank", steps=2)
+        return torch.cat([weight.flatten() for weight in learned.network.backbone.parameters()])
+
+    first, loss = learned_backbone(), Coreseg.loss
+    monkeypatch.setattr(Coreseg, "loss", lambda *given: -loss(*given))
+    assert torch.allclose(first, learned_backbone(), atol=1e-3)

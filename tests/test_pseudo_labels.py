@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import cKDTree
+from sklearn.mixture import GaussianMixture
 
 from newfound.detectors.pseudo_labels import detect_boundary, grow_region
 
@@ -37,6 +39,35 @@ def test_one_step_of_growth_equals_the_formula():
     )
     expected = {*seeds, *frontier[np.argsort(-merit)[: int(0.4 * len(frontier))]]}
     assert set(np.flatnonzero(grow_region(positions, neighbours, confidence, seeds, margin=99))) == expected
+
+
+@pytest.mark.parametrize("cut", ["variance", "deviation", "none"])
+def test_the_boundary_equals_a_cut_worked_out_edge_by_edge(cut):
+    positions, neighbours, confidence, _ = scene(4000)
+    region = np.linalg.norm(positions[:, :2] - (3, 6), axis=1) < 2.2
+    members, edges = np.flatnonzero(region), []
+    for i in members:
+        distances = np.linalg.norm(positions[neighbours[i]] - positions[i], axis=1)
+        for j, distance in zip(neighbours[i], distances, strict=True):
+            if j != i and region[j]:
+                nearness = 1 - distance / (distances.max() + 0.001)
+                edges.append((0.4 * nearness + 0.6 * np.exp(-abs(confidence[i] - confidence[j])), i, j))
+    forest, pieces = DisjointSet(members), DisjointSet(members)
+    tree = [(weight, i, j) for weight, i, j in sorted(edges) if forest.merge(i, j)]  # Kruskal's algorithm
+
+    found = detect_boundary(positions, neighbours, confidence, region, cut)
+    weights = np.array([weight for weight, _, _ in tree])
+    assert np.sort(found.weights) == pytest.approx(weights)
+    mixture = GaussianMixture(2, random_state=0).fit(weights[:, None])
+    _, mean, variance = max(found.mixture.tolist(), key=lambda row: row[1])
+    assert mean == pytest.approx(mixture.means_.max(), abs=0.005)
+    limit = {"variance": mean - 2 * variance, "deviation": mean - 2 * variance**0.5, "none": np.inf}[cut]
+    for _, i, j in (edge for edge in tree if edge[0] < limit):
+        pieces.merge(i, j)
+    sizes = [len(piece) for piece in pieces.subsets()] + [1] * len(np.setdiff1d(neighbours[members], members))
+    large = [piece for piece in pieces.subsets() if len(piece) > np.mean(sizes) + 2 * np.std(sizes)]
+    assert large and set(np.flatnonzero(found.mask)) == set().union(*large)
+    assert (found.mask == region).all() == (cut == "none")
 
 
 def test_a_scene_with_no_unknown_gets_few_pseudo_labels():

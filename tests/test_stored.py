@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from other_defaults import other_defaults
 
 import newfound
 from newfound.findings import views
@@ -21,6 +22,9 @@ def test_a_stored_model_predicts_what_it_did(name, monkeypatch, tmp_path):
     for path in (STORED.parent / f"{name}.safetensors", tmp_path / "again.safetensors"):
         result = newfound.load(path, "cpu").predict(scene)
         assert (result.closest == closest).mean() > 0.99 and np.quantile(np.abs(result.score - score), 0.99) < 0.05
+    with other_defaults():
+        later = newfound.load(STORED.parent / f"{name}.safetensors", "cpu").predict(scene)
+    assert (later.classes == result.classes).all() and (later.score == result.score).all()
 
 
 def test_a_raster_model_of_format_1_learns(few_samples):

@@ -6,11 +6,17 @@ import pytest
 import torch
 from conftest import RASTER_CONFIG
 from helpers import arrays_of, read_tif
+from other_defaults import other_defaults
 
 import newfound
+from newfound.core.crops import ANYWHERE
+from newfound.core.kind import KINDS
 from newfound.detectors import DETECTORS
 from newfound.learners import LEARNERS
+from newfound.points.crops import PointCrops
 from newfound.training import loop
+from newfound.training import phases as phases_module
+from newfound.training import train as train_module
 
 
 def arrays(kind, folder, name):
@@ -89,10 +95,37 @@ def test_exhaustive_labels_teach_none_of_these(lidar):
     data = newfound.Dataset.from_arrays(
         {"ground": 2, "tree": 5, "building": 6}, *([scene] for scene in scenes), exhaustive=True
     )
-    figures = newfound.evaluate(
-        newfound.train(data, hide="building", hidden_as="unlabelled", steps=60, config=quick("points")), data
-    )
+    model = newfound.train(data, hide="building", hidden_as="unlabelled", steps=60, config=quick("points"))
+    figures = newfound.evaluate(model, data)
     assert figures["exhaustive"] and figures["unknown"]["average_precision"] > 0.97
+    learned, _ = newfound.learn(model, data, add="building")
+    assert not torch.equal(learned.network.other.weight, model.network.other.weight)
+    figures = newfound.evaluate(learned, data)["classes"]["building"]
+    assert figures["iou"] > 0.85 and figures["false_alarms"] < 0.1
+
+
+def record_phases(monkeypatch):
+    """The phases that training plans."""
+    phases, plan = [], train_module.training_phases
+
+    def recording(*given):
+        for phase, key in plan(*given):
+            phases.append(phase)
+            yield phase, key
+
+    monkeypatch.setattr(train_module, "training_phases", recording)
+    return phases
+
+
+def test_pdfs_phase_runs_the_rest_of_one_schedule_on_random_crops_with_the_iou_term(lidar, monkeypatch, few_samples):
+    phases, centres, terms = record_phases(monkeypatch), [], []
+    draw, iou = PointCrops.batch, phases_module.iou_loss
+    monkeypatch.setattr(PointCrops, "batch", lambda *given: centres.append(set(given[2])) or draw(*given))
+    monkeypatch.setattr(phases_module, "iou_loss", lambda *given: terms.append(iou(*given)) or terms[-1])
+    config = quick("points", width=8, detector="pdf", detector_options={"starts_at": 0.61})
+    newfound.train(lidar / "dataset.toml", steps=10, config=config)
+    assert [(phase.steps, phase.schedule_length) for phase in phases] == [(range(6), 10), (range(6, 10), 10)]
+    assert centres.count({ANYWHERE}) == len(terms) == 4 and all(term.requires_grad for term in terms)
 
 
 def test_calibrate_resets_the_threshold_and_nothing_else(point_model, lidar):
@@ -107,7 +140,7 @@ def test_calibrate_resets_the_threshold_and_nothing_else(point_model, lidar):
 
 
 def contract(kind, folder, path, config):
-    """What every backbone and detector must do: train, take any size, and predict the same after saving."""
+    """What every backbone and detector must do: train, take any size, and predict the same in any later release."""
     scene = arrays(kind, folder, "val")
     scene = {
         name: values[:160, :200] if kind == "rasters" else values[scene["xyz"][:, 0] < scene["xyz"][:, 0].min() + 30]
@@ -116,9 +149,11 @@ def contract(kind, folder, path, config):
     model = newfound.train(
         newfound.Dataset.from_arrays({"ground": 2, "tree": 5}, [scene]), path, steps=2, config=config
     )
+    with other_defaults():
+        loaded = newfound.load(path)
     for size in (1, 77, None):
         given = {name: values[:size] for name, values in scene.items()}
-        first, second = model.predict(given), newfound.load(path).predict(given)
+        first, second = model.predict(given), loaded.predict(given)
         assert first.score.shape == given["labels"].shape and np.isfinite(first.score).all()
         assert (first.classes == second.classes).all() and (first.score == second.score).all()
     return model, scene
@@ -177,6 +212,22 @@ def test_a_local_weights_file_is_loaded_and_its_early_layers_stay_frozen(imagery
         "layer3",
         "layer4",
     }
+
+
+@pytest.mark.slow
+def test_the_default_for_rasters_starts_from_the_pretrained_weights(imagery, rgb_model):
+    import timm
+
+    try:
+        published = timm.create_model(KINDS["rasters"].defaults.backbone, pretrained=True).state_dict()
+    except OSError as error:
+        pytest.skip(f"the weights cannot be downloaded: {error}")
+    model = newfound.train(imagery / "rgb.toml", steps=60)
+    ours = model.network.backbone.encoder.state_dict()
+    frozen = {name for name, value in ours.items() if torch.equal(value, published[name])}
+    assert "conv_stem.weight" in frozen and frozen != ours.keys()
+    figures = newfound.evaluate(model, imagery / "rgb.toml")
+    assert figures["miou"] > 0.8 and figures["unknown"]["auroc"] > 0.9
 
 
 def test_weights_that_cannot_be_downloaded_name_the_setting(imagery, monkeypatch):
