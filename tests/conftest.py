@@ -10,9 +10,10 @@ from hypothesis import settings
 
 import newfound
 from newfound import cli
-from newfound.demo.datasets import write_datasets
+from newfound.town.datasets import write_datasets
 
 os.environ["OMP_NUM_THREADS"] = "1"  # so that seeded training gives the same models whatever the number of cores
+newfound.tune_process()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

@@ -1,4 +1,5 @@
 import json
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -128,3 +129,8 @@ def test_the_benchmark_trains_a_backbone_once_and_resumes(run, lidar, tmp_path, 
         tmp_path / "models" / rows[1]["model"], lidar / "dataset.toml"
     ) | {"fragmentation": 0}
     assert {"auroc-removed.png", "report.html"} <= {path.name for path in Path(tmp_path).iterdir()}
+
+
+def test_no_module_hides_a_python_call():
+    """Importing `newfound.x` would replace the call `newfound.x`."""
+    assert not {module.name for module in pkgutil.iter_modules(newfound.__path__)} & set(newfound.__all__)

@@ -98,7 +98,8 @@ try:
     summaries = newfound.predict(*sys.argv[2:])
 except newfound.NewfoundError as error:
     summaries = error.summaries
-print(json.dumps([{own.name: own.error for own in summaries}, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss]))
+peak_kb = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]  # ru_maxrss would start at the parent's
+print(json.dumps([{own.name: own.error for own in summaries}, int(peak_kb)]))
 """
 
 

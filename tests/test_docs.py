@@ -9,8 +9,8 @@ import pytest
 import timm
 
 import newfound
-from newfound.demo.datasets import write_datasets
 from newfound.findings.store import open_findings
+from newfound.town.datasets import write_datasets
 
 ROOT = Path(__file__).parent.parent
 
@@ -69,7 +69,10 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), (page.name, target)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page.name, anchor)
+                assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], (
+                    page.name,
+                    anchor,
+                )
 
 
 def test_imports_run_down_the_architectures_list():

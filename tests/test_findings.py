@@ -13,9 +13,9 @@ from helpers import arrays_of, read_findings, subset, with_spec, write_las
 from scipy import ndimage
 
 import newfound
-from newfound.demo.plan import PIXEL, TANK, plan_town
 from newfound.findings import runs
 from newfound.findings.store import open_findings
+from newfound.town.plan import PIXEL, TANK, plan_town
 
 
 def tanks():

@@ -55,7 +55,7 @@ def test_a_learned_class_is_labelled_and_no_longer_flagged(trained):
     assert [step["command"] for step in lineage] == ["train", "learn"] and lineage[1]["parent"] == model.checksum
 
 
-def test_scrambling_the_old_labels_changes_nothing(point_model, industrial):
+def test_scrambling_the_old_labels_changes_nothing(point_model, industrial, few_samples):
     labels = industrial["labels"]
     scrambled = np.where(labels == TANK, TANK, np.random.default_rng(0).integers(0, 8, len(labels)))
     assert (

@@ -46,7 +46,7 @@ def test_the_default_model_labels_the_known_and_flags_the_unknown(trained):
 
 
 @pytest.mark.parametrize("kind", ["points", "rasters"])
-def test_a_removed_class_reaches_nothing_in_the_model(town, kind):
+def test_a_removed_class_reaches_nothing_in_the_model(town, kind, few_samples):
     def train(scramble, hidden_as):
         scenes = [arrays(kind, town[kind], name) for name in ("val", "test")]
         for scene in scenes if scramble else ():
@@ -58,7 +58,7 @@ def test_a_removed_class_reaches_nothing_in_the_model(town, kind):
     assert not same(train(False, "unlabelled"), train(True, "unlabelled"))
 
 
-def test_a_killed_run_resumes_to_the_same_model_even_with_another_detector(lidar, tmp_path, monkeypatch):
+def test_a_killed_run_resumes_to_the_same_model_even_with_another_detector(lidar, tmp_path, monkeypatch, few_samples):
     def train(name, detector="msp"):
         return newfound.train(
             lidar / "dataset.toml", tmp_path / name, steps=8, detector=detector, config=quick("points")

@@ -251,7 +251,7 @@ def benchmark(
 @one_command()
 def demo(out: PathLike = "demo", *, steps: int | None = None, device: str | None = None) -> Path:
     """Generate a town, take it through the whole loop, and return the path of the report."""
-    from newfound.demo.run import run_demo
+    from newfound.town.run import run_demo
 
     return run_demo(Path(out), steps, device)
 

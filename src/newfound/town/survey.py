@@ -8,7 +8,7 @@ import pyproj
 import rasterio
 from scipy import ndimage
 
-from newfound.demo.plan import BUILDING, GROUND, PIXEL, ROAD, TANK, TREE, Town
+from newfound.town.plan import BUILDING, GROUND, PIXEL, ROAD, TANK, TREE, Town
 
 EPSG = 32631
 _DENSITY = 14  # pulses per square metre

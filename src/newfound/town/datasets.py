@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from newfound.demo.plan import CLASSES, plan_town
-from newfound.demo.survey import write_lidar, write_orthophoto
+from newfound.town.plan import CLASSES, plan_town
+from newfound.town.survey import write_lidar, write_orthophoto
 
 NEW_CLASS = "storage_tank"
 _LIDAR = 'files = "{0}.laz"'

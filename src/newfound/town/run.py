@@ -7,11 +7,11 @@ from tempfile import TemporaryDirectory
 import newfound
 from newfound.core.console import say
 from newfound.core.outputs import OUR_FOLDER, Claim, locked
-from newfound.demo.datasets import NEW_CLASS, write_datasets
 from newfound.evaluation.evaluate import Evaluation, evaluate
 from newfound.evaluation.report import report_page
 from newfound.model.file import check_model_output
 from newfound.scoring.calibration import DEFAULT_FALSE_ALARMS
+from newfound.town.datasets import NEW_CLASS, write_datasets
 
 _STEPS = 200
 _FROM_SCRATCH = {"weights": "none", "training": {"crop": 128, "learning_rate": 0.01}}  # so nothing is downloaded
