@@ -1,5 +1,6 @@
 """Small generated data, and small models trained on it once for the whole run."""
 
+import gc
 import os
 import sys
 
@@ -14,6 +15,7 @@ from newfound.town.datasets import write_datasets
 
 os.environ["OMP_NUM_THREADS"] = "1"  # so that seeded training gives the same models whatever the number of cores
 newfound.tune_process()
+gc.set_threshold(50_000)  # with every library imported, frequent collections are slow
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

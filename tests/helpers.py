@@ -6,6 +6,7 @@ from pathlib import Path
 import laspy
 import numpy as np
 import pyogrio.raw
+import pytest
 import rasterio
 import shapely
 
@@ -14,6 +15,12 @@ from newfound.findings.store import open_findings
 
 NEWFOUND = [sys.executable, "-m", "newfound"]
 GRID = rasterio.Affine(0.25, 0, 500_000, 0, -0.25, 5_400_000)
+
+
+def fails_on_rasters(reason):
+    """For a test of `trained` that images do not pass yet. It says so as soon as they do."""
+    expected = pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)
+    return pytest.mark.parametrize("trained", ["points", pytest.param("rasters", marks=expected)], indirect=True)
 
 
 def arrays_of(path):

@@ -87,4 +87,4 @@ def test_imports_run_down_the_architectures_list():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("newfound."):
                 other = node.module.split(".")[1]
-                assert other == own or ranks[other] > ranks[own] or (own, other) == ("api", "demo"), (path, other)
+                assert other == own or ranks[other] > ranks[own] or (own, other) == ("api", "town"), (path, other)

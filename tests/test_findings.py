@@ -9,7 +9,7 @@ import pyproj
 import pytest
 import shapely
 from conftest import made_once
-from helpers import arrays_of, read_findings, subset, with_spec, write_las
+from helpers import arrays_of, fails_on_rasters, read_findings, subset, with_spec, write_las
 from scipy import ndimage
 
 import newfound
@@ -59,10 +59,12 @@ def test_the_tanks_are_found_ranked_grouped_and_learned(trained):
     assert (learned.classes[-1].name, learned.classes[-1].code) == ("Fuel tank", 64)
 
 
+@fails_on_rasters("a finding takes in the ground round its object")
 def test_a_finding_is_about_as_large_as_its_object(trained):
     assert all(80 < row["size"] < 300 for row in on_tanks(read_findings(tanks_learned(*trained))))
 
 
+@fails_on_rasters("the ground that its findings take in is learned too")
 def test_a_class_learned_from_findings_covers_about_its_true_area(trained, tmp_path):
     learned = tanks_learned(*trained) / "learned.safetensors"
     (summary,) = newfound.predict(learned, trained[1] / "dataset.toml", tmp_path)

@@ -35,12 +35,9 @@ def train(corner, out=None, detector="fused", steps=3, **options):
     return newfound.train(data, out, steps=steps, config=QUICK | {"detector": detector, "detector_options": options})
 
 
-def test_changing_every_default_changes_no_stored_model(trained, cloud, rgb):
-    model, _ = trained
-    image = np.dstack([*rgb, rgb[0] / 50]).astype(np.float32)
-    scene = (
-        cloud if model.kind.name == "points" else {"image": image[..., :3].astype(np.uint8), "height": image[..., 3]}
-    )
+@pytest.mark.parametrize("kind", ["points", "rasters"])
+def test_changing_every_default_changes_no_stored_model(kind, point_model, rgb_model, cloud, rgb):
+    model, scene = (point_model, cloud) if kind == "points" else (rgb_model, rgb.transpose(1, 2, 0))
     before = model.predict(scene)
     with other_defaults():
         assert DETECTORS["knn"].Options().neighbours == 2 and not StageOptions().class_offsets
@@ -105,7 +102,7 @@ def test_each_of_pdfs_ablations_changes_its_loss(options, point_model, corner):
 
 PROCESS = """
 import ctypes, json, os, random, sys, warnings
-import numpy as np, torch
+import numpy as np, rich.style, torch  # Rich draws a random number when it is imported
 
 asked = []
 find = ctypes.CDLL.__getitem__

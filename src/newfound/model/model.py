@@ -1,5 +1,6 @@
 """A trained model."""
 
+import copy
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -158,7 +159,12 @@ class Model:
             yield chunk
 
     def with_card(self, **changes: Any) -> "Model":
-        return Model(self.card.model_copy(update=changes), self.network, self.bank, self.device_name)
+        """A copy that shares the network."""
+        other = copy.copy(self)
+        other.card, other.path = self.card.model_copy(update=changes), None
+        other.kind = KINDS[other.card.kind](other.card.spec)
+        vars(other).pop("checksum", None)
+        return other
 
     def calibrated(self, sources: Sequence[Source], labellings: Sequence[Labelling]) -> "Model":
         """A copy calibrated on the elements that each source's labelling gives to this model's classes."""

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import smooth_l1_loss
 
 from newfound.core.backbone import Output
 from newfound.core.classes import IGNORED, UNLABELLED, Class, Labelling, plain, select
@@ -184,10 +184,12 @@ def _train(model: Model, labels: NewLabels, options: Options, crops: Crops, taug
 def _other_loss(scene: Scene, other: Tensor, logits: Tensor, teacher: Output) -> Tensor:
     """The "none of these" output follows the backbone as that moves, and gives up what is now a class."""
     assert teacher.other is not None
-    is_new = logits.argmax(1) >= teacher.logits.shape[1]
-    was_other = (teacher.other[:, 0] - teacher.logits.logsumexp(1)).sigmoid()
-    target = was_other * ((scene.labels == UNLABELLED) & ~is_new)
-    errors = binary_cross_entropy_with_logits(other[:, 0].float() - logits.logsumexp(1), target, reduction="none")
+    before = teacher.other[:, 0] - teacher.logits.logsumexp(1)  # log odds, which is what its evidence measures
+    is_known = scene.valid & (before < 0)
+    usual = (before * is_known).sum() / is_known.sum().clamp_min(1)
+    is_class = (scene.labels >= 0) | (logits.argmax(1) >= teacher.logits.shape[1])
+    target = before.where(~is_class, before.minimum(usual))
+    errors = smooth_l1_loss(other[:, 0].float() - logits.logsumexp(1), target, reduction="none")
     counted = scene.valid & (scene.labels != IGNORED)
     return (errors * counted).sum() / counted.sum().clamp_min(1)
 
