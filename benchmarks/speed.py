@@ -205,6 +205,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("build/bench"))
     parser.add_argument("--only", default="predict,memory,small,commands,detectors,papers,review")
     options = parser.parse_args()
+    newfound.tune_process()
     print(f"{os.cpu_count()} cores, PyTorch {torch.__version__}\n\n| Work | Result |\n|---|---|")
     bench = Bench(options.data, options.work)
     for part in options.only.split(","):

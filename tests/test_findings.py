@@ -132,6 +132,18 @@ def test_decisions_made_with_gdal_survive_a_second_discover(point_model, lidar, 
     assert newfound.learn(point_model, tmp_path, steps=1)[0].classes[-1].code == 9
 
 
+@pytest.mark.skipif(not shutil.which("ogrinfo"), reason="needs GDAL's programs")
+def test_a_zero_in_a_users_own_column_keeps_its_finding(point_model, lidar, tmp_path):
+    newfound.discover(point_model, lidar / "test.laz", tmp_path)
+    for statement in (
+        "ALTER TABLE findings ADD COLUMN is_real INTEGER",
+        "UPDATE findings SET is_real = 0 WHERE id = 1",
+    ):
+        subprocess.run(["ogrinfo", "-q", tmp_path / "findings.gpkg", "-sql", statement], check=True)
+    newfound.discover(point_model, lidar / "test.laz", tmp_path, false_alarms=0.01)
+    assert [row["id"] for row in read_findings(tmp_path) if row["is_real"] == 0] == [1]
+
+
 def test_findings_assigned_to_a_known_class_stop_being_flagged(point_model, lidar, tmp_path):
     newfound.discover(point_model, lidar / "test.laz", tmp_path)
     with pytest.raises(newfound.NewfoundError, match="no finding has a name yet"):

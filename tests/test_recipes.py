@@ -80,7 +80,8 @@ def test_a_missing_piece_is_named_with_its_origin(folders, tmp_path):
 @pytest.mark.parametrize("name", BOOK["recipes"])
 def test_every_cell_resolves_and_the_default_is_one_more_row(folders, name):
     recipe = BOOK["recipes"][name]
-    _, cells = open_recipe(name, folders[recipe["data"]], {})
+    dataset, cells = open_recipe(name, folders[recipe["data"]], {})
+    assert all(cell.settings.training.class_weights.keys() <= {item.name for item in dataset.classes} for cell in cells)
     assert len({(cell.scenario, cell.label) for cell in cells}) == len(recipe["hide"]) * len(recipe["rows"])
     assert all(
         bool(cell.published) != (cell.settings.detector == "fused") and cell.protocol == "unlabelled" for cell in cells
@@ -117,7 +118,7 @@ def test_each_schedule_follows_its_formula(name):
 def test_a_shortened_recipe_prints_our_figures_beside_the_published(folders, tmp_path, name, few_samples, monkeypatch):
     recipe = BOOK["recipes"][name]
     monkeypatch.setitem(recipe, "hide", recipe["hide"][:1])
-    monkeypatch.setitem(BOOK["setups"]["unet"]["options"]["coreseg"], "width", 4)
+    monkeypatch.setitem(BOOK["setups"]["unet-common"]["options"]["coreseg"], "width", 4)
     config = {"width": 8, "weights": "none", "training": {"batch": 2, "crop": 64, "learning_rate": 0.001}}
     monkeypatch.setitem(BOOK["setups"]["pt-s3dis"]["learning"], "learning_rate", 0.001)  # as low as training's
     rows = newfound.benchmark(folders[recipe["data"]], tmp_path, recipe=name, steps=2, config=config)
