@@ -26,6 +26,7 @@ def test_voxels_and_neighbours_equal_a_brute_force_search(seed, count):
     lowest = np.array([table[(column == own).all(1), 2].min() for own in column])
     keys = np.column_stack([column, np.floor((table[:, 2] - lowest).astype(float) / 0.4 + 0.0113)])
     cells, expected = np.unique(keys, axis=0, return_inverse=True)
+    expected = expected.ravel()  # NumPy 2.0.0 gives a column
     assert (level.parent == expected).all()
     for voxel, (x, y, _) in enumerate(cells):
         assert level.table[voxel] == pytest.approx(table[expected == voxel].mean(0), abs=1e-4)
