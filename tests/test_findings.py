@@ -46,7 +46,12 @@ def tanks_learned(model, folder):
     return made_once(folder.with_name(f"{folder.name}-findings"), make)
 
 
-def test_the_tanks_are_found_ranked_grouped_and_learned(trained):
+def learned_against_true_area(model, folder, out):
+    (summary,) = newfound.predict(tanks_learned(model, folder) / "learned.safetensors", folder / "dataset.toml", out)
+    return summary.shares["Fuel tank"] / (plan_town(88, 2, tanks=True).label == TANK).mean()
+
+
+def test_the_tanks_are_found_ranked_grouped_and_learned(trained, tmp_path):
     out = tanks_learned(*trained)
     findings = read_findings(out)
     assert pyogrio.read_info(out / "findings.gpkg", layer="findings")["crs"] == "EPSG:32631"
@@ -57,6 +62,9 @@ def test_the_tanks_are_found_ranked_grouped_and_learned(trained):
     assert all(row["shape"].is_valid for row in findings)
     learned = newfound.load(out / "learned.safetensors")
     assert (learned.classes[-1].name, learned.classes[-1].code) == ("Fuel tank", 64)
+    # Images do not meet the true bound yet, and an expected failure would not show them getting worse.
+    widest = 1.35 if learned.kind.name == "points" else 3.5
+    assert 0.65 < learned_against_true_area(*trained, tmp_path) < widest
 
 
 @fails_on_rasters("a finding takes in the ground round its object")
@@ -66,9 +74,7 @@ def test_a_finding_is_about_as_large_as_its_object(trained):
 
 @fails_on_rasters("the ground that its findings take in is learned too")
 def test_a_class_learned_from_findings_covers_about_its_true_area(trained, tmp_path):
-    learned = tanks_learned(*trained) / "learned.safetensors"
-    (summary,) = newfound.predict(learned, trained[1] / "dataset.toml", tmp_path)
-    assert summary.shares["Fuel tank"] == pytest.approx((plan_town(88, 2, tanks=True).label == TANK).mean(), rel=0.35)
+    assert 0.65 < learned_against_true_area(*trained, tmp_path) < 1.35
 
 
 def test_members_are_the_objects_own_points(point_model, lidar, tmp_path):

@@ -29,7 +29,9 @@ def learn_tanks(model, folder):
     """The figures that `learn` printed, and those on the test district before and after."""
 
     def make(path):
+        stored = model.path.read_bytes()
         _, printed = newfound.learn(model.path, folder / "tanks.toml", out, add="storage_tank")
+        assert model.path.read_bytes() == stored
         path.write_text(json.dumps([printed, *(newfound.evaluate(m, folder / "dataset.toml") for m in (model, out))]))
 
     out = folder / "tanks.safetensors"
