@@ -13,18 +13,17 @@ from newfound.core.kernels import kernel
 from newfound.core.kind import Job
 from newfound.core.results import Placement, ResultChunk
 from newfound.rasters.raster import STRIP_ROWS, Raster, Window
-from newfound.rasters.scene import RasterScene, as_rgb, flat, resized
+from newfound.rasters.scene import MULTIPLE, RasterScene, as_rgb, flat, resized
 from newfound.rasters.spec import RasterSpec, View, open_view
 
 OVERLAP = 128  # pixels that adjacent windows share: each drops the outer quarter, and the middle half is blended
-_STRIDE = 32  # the backbones' coarsest, in pixels
 Span = tuple[int, int]
 
 
 def spans(size: int, tile: int) -> list[Span]:
     """Windows of about equal size that cover a side, starting at multiples of the backbones' coarsest stride."""
     count = max(1, math.ceil((size - OVERLAP) / (tile - OVERLAP)))
-    step = math.ceil((size - OVERLAP) / (_STRIDE * count)) * _STRIDE
+    step = math.ceil((size - OVERLAP) / (MULTIPLE * count)) * MULTIPLE
     starts = [step * place for place in range(count) if place == 0 or step * place + OVERLAP < size]
     return [(start, size if start == starts[-1] else start + step + OVERLAP) for start in starts]
 
