@@ -170,7 +170,7 @@ class Bench:
         table[:, :3] = rng.random((len(table), 3)) * (150, 125, 75)
         side = rng.choice(3, len(table), p=(0.24, 0.28, 0.48))
         table[np.arange(len(table)), side] = np.array([150, 125, 75])[side] * rng.integers(0, 2, len(table))
-        spec = PointSpec(voxel=0.04, tile=512, channels=["colour"], density=1, preparation="pt-s3dis")
+        spec = PointSpec(voxel=0.04, tile=512, channels=["colour"], density=1, preparation="pt-s3dis", encoding=1)
         scene = PointScene(table, spec)
         torch.set_num_threads(1)
         for name in ("point-transformer", "stratified-transformer"):

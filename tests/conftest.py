@@ -115,4 +115,6 @@ def few_samples(monkeypatch):
     """For tests of what runs, not of how well: fewer crops are sampled, compared and fitted to."""
     monkeypatch.setattr("newfound.training.sampling._SAMPLED_BATCHES", 3)
     monkeypatch.setattr("newfound.training.refit._COMPARED_CROPS", 4)
+    monkeypatch.setattr("newfound.training.threshold._VARIED_BATCHES", 2)
+    monkeypatch.setattr("newfound.points.generated.familiar._COMPARED_CROPS", 3)
     monkeypatch.setattr("newfound.core.probe._STEPS", 10)

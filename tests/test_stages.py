@@ -16,6 +16,7 @@ from scipy.spatial import cKDTree
 import newfound
 from newfound.core.classes import Labelling
 from newfound.core.compute import seeded
+from newfound.core.crops import UNCHANGED
 from newfound.detectors import DETECTORS
 from newfound.scoring.evidence import EVIDENCE
 from newfound.scoring.evidence.base import Evidence
@@ -88,7 +89,7 @@ def test_a_papers_detector_is_smoothed_unless_it_is_asked_for_raw(corner, few_sa
 def test_each_of_pdfs_ablations_changes_its_loss(options, point_model, corner):
     data = newfound.Dataset.from_arrays({"ground": 2, "tree": 5}, [corner])
     with closing(point_model.kind.crops(data.split("train"), Labelling.of(data.classes, data.classes), None)) as crops:
-        scene = crops.batch(np.random.default_rng(0), [0, 1], 64, False, False)
+        scene = crops.batch(np.random.default_rng(0), [0, 1], 64, UNCHANGED)
     output = point_model.ready(scene)
 
     def loss(**given):

@@ -91,5 +91,5 @@ def test_low_noise_does_not_pull_the_terrain_down():
 
 def test_a_lone_point_deep_under_the_terrain_has_finite_inputs():
     table = np.array([[1, 1, 0, 0, -1], [40, 40, -9, -9, -1]], np.float32)
-    scene = PointScene(table, PointSpec(voxel=0.5, tile=256, channels=[], density=1))
+    scene = PointScene(table, PointSpec(voxel=0.5, tile=256, channels=[], density=1, encoding=2))
     assert all(inputs.isfinite().all() for inputs in scene.inputs)

@@ -149,7 +149,8 @@ def calibrate(
     if chosen.is_training_data:
         warn(f"{data.name}: holds the model's own training data, so the new threshold will flag too much elsewhere")
     step = lineage_step("calibrate", data.name, (), validated_on=chosen.sources, parent=model.checksum)
-    fitted = model.with_card(lineage=[*model.card.lineage, step]).calibrated(chosen.sources, chosen.labellings)
+    known = model.known_scores(chosen.sources, chosen.labellings)
+    fitted = model.with_card(lineage=[*model.card.lineage, step]).calibrated(known)
     return _saved(fitted, out)
 
 

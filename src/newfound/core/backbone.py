@@ -65,6 +65,7 @@ class Backbone(nn.Module):
     bands: int  # of the image that they were made from
     # What training chooses unless the user does.
     learning_rate = 4e-3
+    optimiser = "adamw"
     default_width = 32  # of the first level
 
     def forward(self, scene: Any) -> Output:

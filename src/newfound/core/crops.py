@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,6 +11,20 @@ from newfound.core.classes import REMOVED
 from newfound.core.scene import Scene
 
 ANYWHERE = -100  # in place of a target: a crop round any element, each as likely as the next
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What is done to crops as they are drawn."""
+
+    augment: bool = True
+    rescale: bool = False  # some objects change size, and become OTHER
+    generated: float = 0.0  # the share of crops that get generated things, labelled OTHER
+    inliers: bool = True  # whether those may include variants of a known class, labelled as that
+
+
+UNCHANGED = Changes(augment=False)
+AUGMENTED = Changes()
 
 
 class Places:
@@ -39,12 +54,15 @@ class Crops(ABC):
     area: float  # of the inputs, in the same unit
 
     @abstractmethod
-    def batch(self, rng: np.random.Generator, targets: Sequence[int], size: int, augment: bool, rescale: bool) -> Scene:
-        """One crop round an element of each target. With `rescale`, some objects change size and become OTHER."""
+    def batch(self, rng: np.random.Generator, targets: Sequence[int], size: int, changes: Changes) -> Scene:
+        """One crop round an element of each target."""
 
     @abstractmethod
     def outliers(self, rng: np.random.Generator) -> Scene:
         """A generated scene, whose elements labelled OTHER are random things."""
+
+    def generate_like(self, other: "Crops") -> None:  # noqa: B027
+        """Generate the same things as those crops do, under the same labels."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -66,9 +66,10 @@ class Training(Schema):
     learning_rate: PositiveFloat | None = None
     weight_decay: NonNegativeFloat = 0.02
     epochs: PositiveInt | None = None  # in place of `steps`
+    generated: Annotated[float, Field(ge=0, le=1)] | None = None  # points: the share of crops with generated things
     loss: Literal["iou", "entropy"] = "iou"
     class_weights: dict[str, PositiveFloat] = {}
-    optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
+    optimiser: Literal["adamw", "adam", "sgd", "muon"] | None = None
     schedule: Schedule = "cosine"
     devices: PositiveInt = 1
     nodes: PositiveInt = 1

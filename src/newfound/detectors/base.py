@@ -50,6 +50,7 @@ class Detector(nn.Module):
     Options: ClassVar[type[Schema]] = Schema
     tuning_share: ClassVar[float] = 0.0  # the length of its own phase, against the closed-set phase's
     tunes_backbone: ClassVar[bool] = True  # if not, that phase leaves the shared backbone as it is
+    fuses: ClassVar[bool] = False  # whether it has several kinds of evidence, for which generated things are trained on
     rescales_objects: ClassVar[bool] = False
     random_crops: ClassVar[bool] = False  # whether that phase centres its crops anywhere, and not on each class in turn
     options: Any

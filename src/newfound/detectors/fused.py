@@ -29,6 +29,8 @@ _TRAINING_SAMPLES = 50  # of each class, added to the validation samples, from w
 
 
 class Fused(Detector):
+    fuses = True
+
     class Options(Schema, extra="allow"):
         """Further keys are the names of evidence, with their weights. A weight of 0 leaves one out."""
 
@@ -56,15 +58,21 @@ class Fused(Detector):
                 evidence.fit(bank)
 
     def fit_fusion(self, fusion: Fusion, bank: FeatureBank) -> None:
-        known = Samples.join([bank.val, bank.train.at_most(_TRAINING_SAMPLES)]).columns
+        train = bank.train if fusion.settings.by_class else bank.train.at_most(_TRAINING_SAMPLES)
+        known = Samples.join([bank.val, train]).columns
         found = self._measure(known, per_patch=True) | self._measure(known, per_patch=False)
         if not found:
             raise NewfoundError("the options of fused leave it no evidence; give descriptors a weight")
-        fusion.fit(torch.stack(list(found.values()), 1), [self.weights[name] for name in found])
+        fusion.fit(
+            torch.stack(list(found.values()), 1), [self.weights[name] for name in found], known["labels"], self.classes
+        )
 
     def evidence(self, scene: Scene, output: Output) -> Tensor:
-        patches = patch_columns(scene, output) | {"logits": scene.condense(output.logits)}
-        if any(evidence.reads == "features" for evidence in self.kinds_of_evidence.values()):
+        read = {evidence.reads for evidence in self.kinds_of_evidence.values() if evidence.per_patch}
+        patches = {"logits": scene.condense(output.logits)}
+        if read - {"features"}:
+            patches |= patch_columns(scene, output)
+        if "features" in read:
             patches["features"] = scene.condense(output.levels[0])
         elements = {"logits": output.logits, "features": output.levels[0]}
         if output.other is not None:

@@ -15,6 +15,7 @@ from newfound.core.backbone import Output
 from newfound.core.classes import OTHER, Class, Labelling
 from newfound.core.compute import seeded
 from newfound.core.console import progress
+from newfound.core.crops import UNCHANGED
 from newfound.core.errors import NewfoundError
 from newfound.core.graph import components
 from newfound.core.results import Placement, ResultChunk, SceneResult
@@ -130,7 +131,7 @@ def evaluate(
         "measured_on": selection.description,
         "detector": model.card.settings.detector,
         "hidden_as": model.card.settings.hidden_as,
-        "exhaustive": model.card.taught_other,
+        "exhaustive": model.card.exhaustive,
         "false_alarm_setting": false_alarms,
         "threshold": limit,
         **_figures(total),
@@ -177,6 +178,6 @@ def _explain(model: Model, sources: Sequence[Source], labelling: Labelling) -> E
         return Explanation()
     rng = np.random.default_rng(0)
     with closing(model.kind.crops(sources, labelling, None)) as crops, torch.inference_mode(), seeded(0):
-        draw = balanced(crops, 4, augment=False)
+        draw = balanced(crops, 4, changes=UNCHANGED)
         batches = [model.run(draw(rng))[:2] for _ in range(_EXPLAINED_BATCHES)]
         return detector.explain(batches, [item.name for item in model.classes])

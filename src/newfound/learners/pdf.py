@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from newfound.core.backbone import Output
-from newfound.core.classes import IGNORED
+from newfound.core.classes import IGNORED, OTHER
 from newfound.core.losses import divergence, log_softmax, one_hot
 from newfound.core.scene import Scene
 from newfound.learners.base import Learner
@@ -18,5 +18,5 @@ class Distillation(Learner):
     def loss(self, scene: Scene, student: Output, teacher: Output) -> Tensor:
         soft = pad(log_softmax(teacher.logits / self.temperature).exp(), (0, 0, 0, self.classes - self.old))
         targets = one_hot(scene.labels, self.classes).where(scene.labels >= 0, soft)
-        counted = scene.valid & (scene.labels != IGNORED)
+        counted = scene.valid & (scene.labels != IGNORED) & (scene.labels != OTHER)  # nor generated things
         return (divergence(student.logits, targets) * counted).sum() / counted.sum().clamp_min(1)

@@ -68,7 +68,8 @@ class Card(BaseModel):
     spec: dict[str, Any]
     settings: Settings
     scoring: Scoring
-    taught_other: bool
+    taught_other: bool  # whether it has an output for "none of these"
+    exhaustive: bool  # whether real elements taught that output, and not generated ones alone
     calibration: Calibration | None = None
     lineage: list[Step] = []
 

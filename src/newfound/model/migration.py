@@ -37,7 +37,7 @@ _FUSED_ON_RASTERS = {
 }
 _WIDTHS = {"stratified-transformer": 48, "stratified-transformer-large": 48, "unet": 64}  # and 32 for the others
 _TRAINING = {"points": {"batch": 4, "crop": 64}, "rasters": {"batch": 8, "crop": 224}}
-_SPECS = {"points": {"tallest": None}, "rasters": {"ground_metres": False, "usual": [], "darkest": []}}
+_SPECS = {"points": {"tallest": None, "encoding": 1}, "rasters": {"ground_metres": False, "usual": [], "darkest": []}}
 _DIFFUSION = {"points": {}, "rasters": {"edge": 0.04, "conduction": 0.32, "leak": 0.013}}
 _DETECTOR = "network.detector."
 
@@ -51,16 +51,20 @@ def migrate(card: dict[str, Any], tensors: Tensors, version: int) -> tuple[dict[
     rounds = max(options.pop("smoothing", 0), 0)
     denoising = min(2, rounds) if is_fused else rounds
     card["scoring"] = {
-        "fusion": {"denoising": denoising, "steepness": 2.0, "shift": 1.0},
+        "fusion": {"denoising": denoising, "steepness": 2.0, "shift": 1.0, "by_class": False, "logarithm": False},
         "smoothing": {"rounds": rounds - denoising, "diffusion": _DIFFUSION[kind]},
         "class_offsets": is_fused,
     }
     settings["detector_options"] = options
     settings["width"] = settings["width"] or _WIDTHS.get(settings["backbone"], 32)
     settings["training"] |= {name: settings["training"][name] or value for name, value in _TRAINING[kind].items()}
+    settings["training"]["generated"] = 0
+    card["exhaustive"] = card["taught_other"]
     card["spec"] = _SPECS[kind] | card.pop("recipe")
 
-    unfitted = {f"network.fusion.{name}": torch.zeros(0) for name in ("weights", "scale.mean", "scale.gain")}
+    unfitted = {
+        f"network.fusion.{name}": torch.zeros(0) for name in ("weights", "scale.mean", "scale.gain", "class_means")
+    }
     return card, unfitted | (_split_fused(tensors, options) if is_fused else tensors)
 
 

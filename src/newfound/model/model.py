@@ -166,8 +166,8 @@ class Model:
         vars(other).pop("checksum", None)
         return other
 
-    def calibrated(self, sources: Sequence[Source], labellings: Sequence[Labelling]) -> "Model":
-        """A copy calibrated on the elements that each source's labelling gives to this model's classes."""
+    def known_scores(self, sources: Sequence[Source], labellings: Sequence[Labelling]) -> Known:
+        """The raw scores of the elements that each source's labelling gives to this model's classes."""
         raw = self.with_card(calibration=None)
         with progress("Calibrating", len(sources)) as advance:
             chunks = (
@@ -175,7 +175,8 @@ class Model:
                 for source, labelling in zip(sources, labellings, strict=True)
                 for chunk in raw.chunks(source, labelling=labelling, advance=advance)
             )
-            return self.calibrated_on(sample_known(chunks, len(self.classes)))
+            return sample_known(chunks, len(self.classes))
 
-    def calibrated_on(self, known: Known) -> "Model":
-        return self.with_card(calibration=Calibration.fit(known, self.card.scoring.class_offsets))
+    def calibrated(self, known: Known) -> "Model":
+        scoring = self.card.scoring
+        return self.with_card(calibration=Calibration.fit(known, scoring.class_offsets, scoring.fusion.logarithm))

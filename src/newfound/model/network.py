@@ -42,7 +42,7 @@ class Network(nn.Module):
     def score(self, scene: Scene, output: Output) -> Tensor:
         """The first three stages. Calibration, the fourth, is the model's."""
         evidence = self.detector.evidence(scene, output)
-        fused = self.fusion(scene, evidence)
+        fused = self.fusion(scene, evidence, output.logits)
         return self.smoothing(scene, fused)[:, 0]
 
     def fit(self, bank: FeatureBank) -> None:

@@ -17,8 +17,14 @@ def resolve(settings: Settings, kind: type[Kind]) -> tuple[Settings, Scoring]:
 
     name, training = settings.backbone or defaults.backbone, settings.training
     backbone = kind.backbone_class(name)
+    can_generate = bool(defaults.generated) and not settings.inputs.preparation
+    if training.generated and not can_generate:
+        raise NewfoundError("training.generated is for point clouds without inputs.preparation; leave it out")
+    generated = defaults.generated * (can_generate and detector.fuses)
     chosen = {
+        "generated": generated if training.generated is None else training.generated,
         "batch": training.batch or defaults.batch,
+        "optimiser": training.optimiser or backbone.optimiser,
         "crop": training.crop or defaults.crop,
         "learning_rate": training.learning_rate or backbone.learning_rate,
     }
@@ -28,4 +34,4 @@ def resolve(settings: Settings, kind: type[Kind]) -> tuple[Settings, Scoring]:
         "detector_options": detector.resolve_options(own, defaults, where),
         "training": training.model_copy(update=chosen),
     }
-    return settings.model_copy(update=values), Scoring.resolve(stages, defaults)
+    return settings.model_copy(update=values), Scoring.resolve(stages, defaults, detector.fuses)

@@ -1,7 +1,9 @@
-"""Training crops of point clouds, and their augmentation."""
+"""Training crops of point clouds."""
 
+import threading
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +11,17 @@ import numpy as np
 from newfound.core.classes import OTHER, Labelling
 from newfound.core.console import progress
 from newfound.core.counts import tally
-from newfound.core.crops import Crops, Places
+from newfound.core.crops import Changes, Crops, Places
 from newfound.core.graph import components, pick_objects
 from newfound.core.source import Source
-from newfound.points import paper_crops
+from newfound.points import augmentation, paper_crops
 from newfound.points.defaults import DEFAULTS
 from newfound.points.formats import open_cloud
-from newfound.points.outliers import add_objects
+from newfound.points.generated.familiar import labels_of_families
+from newfound.points.generated.placing import add_things, draw_families
 from newfound.points.scene import COARSEST, PointScene
 from newfound.points.spec import BLOCK, PointSpec, labelled_chunks
-from newfound.points.store import HEIGHT, TARGET, Store, X, Y, Z, channel_columns, group_blocks, set_heights
+from newfound.points.store import HEIGHT, TARGET, Store, X, Y, Z, group_blocks, in_square, set_heights
 from newfound.points.voxels import build_level
 
 _GAP = 4 * COARSEST
@@ -33,6 +36,7 @@ class PointCrops(Crops):
         self.spec = spec
         self.counts, self.unmatched = {}, Counter()
         self.stores: list[Store] = []
+        self._leader, self._generated, self._lock = self, dict[str, int](), threading.Lock()
         places = defaultdict(list)
         with progress("Preparing", len(sources)) as advance:
             for source in sources:
@@ -69,14 +73,15 @@ class PointCrops(Crops):
                     found.append((target, np.column_stack([np.full(len(patch), number), *corner, counts[patch]])))
         return found
 
-    def batch(
-        self, rng: np.random.Generator, targets: Sequence[int], size: int, augment: bool, rescale: bool
-    ) -> PointScene:
+    def batch(self, rng: np.random.Generator, targets: Sequence[int], size: int, changes: Changes) -> PointScene:
         starts, tables = [0], []
         for target in targets:
-            table = self._paper_crop(rng, augment) if self.spec.preparation else self._crop(rng, target, size, augment)
-            side = int(table[:, :2].max()) + 1 if self.spec.preparation else size
-            if rescale:
+            if self.spec.preparation:
+                table = self._paper_crop(rng, changes.augment)
+                side = int(table[:, :2].max()) + 1
+            else:
+                table, side = self._changed_crop(rng, target, size, changes), size
+            if changes.rescale:
                 table = _rescale_objects(table, rng, side)
             table[:, X] += starts[-1] + _GAP // 2
             tables.append(table)
@@ -84,9 +89,33 @@ class PointCrops(Crops):
         return PointScene(np.concatenate(tables), self.spec, starts[:-1])
 
     def outliers(self, rng: np.random.Generator) -> PointScene:
-        table = self._crop(rng, int(rng.choice(list(self.places.squares))), self.size, augment=True)
-        table = add_objects(table, rng, self.size, self.spec.channels)
-        return PointScene(table[_inside(table, self.size)], self.spec)
+        target = int(rng.choice(list(self.places.squares)))
+        return PointScene(self._changed_crop(rng, target, self.size, Changes(generated=1, inliers=False)), self.spec)
+
+    def _changed_crop(self, rng: np.random.Generator, target: int, size: int, changes: Changes) -> np.ndarray:
+        table = self._crop(rng, target, size, changes.augment)
+        if changes.generated and rng.random() < changes.generated:
+            labels = {name: own for name, own in self._leader.generated().items() if changes.inliers or own == OTHER}
+            table = add_things(table, draw_families(list(labels), rng), labels, self.spec, size, rng)
+        if changes.augment:
+            augmentation.vary_sensor(table, rng, self.spec.channels)
+        return table
+
+    def generate_like(self, other: Crops) -> None:
+        assert isinstance(other, PointCrops)
+        self._leader = other
+
+    def generated(self) -> dict[str, int]:
+        """The families of things to generate, with the label that each is taught as."""
+        with self._lock:  # batches are drawn in threads
+            self._generated = self._generated or labels_of_families(self._plain_crops(), self.spec, self.size)
+        return self._generated
+
+    def _plain_crops(self) -> Iterator[np.ndarray]:
+        """Round each class in turn, without end."""
+        rng = np.random.default_rng(0)
+        for target in cycle(sorted(target for target in self.counts if target >= 0)):
+            yield self._crop(rng, target, self.size, augment=False)
 
     def _paper_crop(self, rng: np.random.Generator, augment: bool) -> np.ndarray:
         """From any scene, whatever its classes."""
@@ -107,46 +136,20 @@ class PointCrops(Crops):
         x, y = (corner + int(rng.integers(4, _PATCH - 4)) for corner in (x, y))
         table, _ = self.stores[number].fetch(x - reach, y - reach, x + reach, y + reach)
         share = min(1.0, _POINTS_PER_CROP_COLUMN * (2 * reach) ** 2 / len(table))
-        if augment and rng.random() < 0.5:  # a sparser survey
-            share *= rng.uniform(0.3, 1)
+        if augment:
+            share *= augmentation.kept_share(rng)
         if share < 1 and len(table) > 1000:
             table = table[rng.random(len(table), np.float32) < share]
         table[:, :2] -= reach
         if augment:
-            _augment(table, rng, zoom, self.spec.channels)
+            augmentation.vary_site(table, rng, zoom, self.spec.voxel, self.spec.channels)
         table[:, :2] += size / 2
-        inside = _inside(table, size)
+        inside = in_square(table, size)
         return table[inside] if inside.any() else self._crop(rng, target, size, augment=False)
 
     def close(self) -> None:
         for store in self.stores:
             store.close()
-
-
-def _inside(table: np.ndarray, size: int) -> np.ndarray:
-    return (table[:, X] >= 0) & (table[:, X] < size) & (table[:, Y] >= 0) & (table[:, Y] < size)
-
-
-def _augment(table: np.ndarray, rng: np.random.Generator, zoom: float, channels: list[str]) -> None:
-    """Another heading, slope and sensor. Heights above the terrain stay, since classes are often defined by them."""
-    angle, mirror = rng.uniform(0, 2 * np.pi), rng.choice([-1, 1])
-    cos, sin = float(np.cos(angle)) * zoom, float(np.sin(angle)) * zoom
-    x, y = table[:, X] * int(mirror), table[:, Y].copy()
-    table[:, X], table[:, Y] = cos * x - sin * y, sin * x + cos * y
-    noise = rng.standard_normal(len(table), np.float32) * float(rng.uniform(0, 0.06) * (rng.random() < 0.5))
-    table[:, Z] += x * float(rng.normal(0, 0.06)) + noise
-    table[:, HEIGHT] += noise + float(rng.normal(0, 0.1))
-    for name, columns in channel_columns(channels).items():
-        values = table[:, columns]
-        if name == "intensity":
-            values[:] = np.sign(values) * np.abs(values) ** float(rng.uniform(0.1, 1.3))
-        elif name == "returns" and rng.random() < 0.3:  # a sensor that tells fewer echoes apart
-            values *= (rng.random((len(table), 1), np.float32) < rng.uniform(0.3, 1)).astype(np.float32)
-        elif name == "normals":
-            along, across = values[:, 0] * int(mirror) / zoom, values[:, 1] / zoom
-            values[:, 0], values[:, 1] = cos * along - sin * across, sin * along + cos * across
-        elif name == "colour":
-            values *= np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.04, 3)).astype(np.float32)
 
 
 def _rescale_objects(table: np.ndarray, rng: np.random.Generator, size: int) -> np.ndarray:
@@ -162,4 +165,4 @@ def _rescale_objects(table: np.ndarray, rng: np.random.Generator, size: int) -> 
         part[:, HEIGHT] += moved[:, Z] - part[:, Z]
         part[:, :3], part[:, TARGET] = moved, OTHER
         changed[members] = part
-    return changed[_inside(changed, size)]
+    return changed[in_square(changed, size)]

@@ -10,9 +10,12 @@ _BUMP_PER_CELL = 0.12  # ...and how much more for each cell of its radius
 _WALL = 1.0  # a step of this many cell widths is a wall, unless the slope beside it is as steep
 _PIT = 1.0
 _STEEP = 0.15
+# The edge of the data hides up to two thirds of a cut roof's rim, so a wall of a storey or more counts double.
+# A plateau wider than 64 cells (130 m in aerial lidar) gets no such credit: it is the land above a cliff or a quay.
+_STOREY, _WIDEST_CUT_ROOF = 1.4, 64
 
 
-def terrain(lowest: np.ndarray, cell: float) -> np.ndarray:
+def terrain(lowest: np.ndarray, cell: float, knows_cut_roofs: bool = True) -> np.ndarray:
     """The terrain's height in every cell. `lowest` is infinite where a cell is empty."""
     surface = _without_pits(lowest / np.float32(cell))
     ground = np.isfinite(surface)
@@ -27,7 +30,7 @@ def terrain(lowest: np.ndarray, cell: float) -> np.ndarray:
         previous = opened
     _climb(surface, ground)
     for _ in range(3):  # a roof may stand on a roof
-        raised = _raised(_spread(np.where(ground, surface, np.float32(np.inf)), _OPENINGS[-1]))
+        raised = _raised(_spread(np.where(ground, surface, np.float32(np.inf)), _OPENINGS[-1]), knows_cut_roofs)
         if not (raised & ground).any() or not (ground & ~raised).any():
             break
         ground &= ~raised
@@ -108,7 +111,7 @@ def _climb(surface: np.ndarray, ground: np.ndarray) -> None:
 
 
 @kernel
-def _raised(surface: np.ndarray) -> np.ndarray:
+def _raised(surface: np.ndarray, knows_cut_roofs: bool) -> np.ndarray:
     """Cells of plateaus whose rim mostly steps down, however wide they are: roofs."""
     rows, columns = surface.shape
     piece = np.full((rows, columns), -1, np.int32)
@@ -120,7 +123,7 @@ def _raised(surface: np.ndarray) -> np.ndarray:
             continue
         piece[i, j] = start
         queue[0, 0], queue[0, 1] = i, j
-        done, size, balance = 0, 1, 0
+        done, size, balance, storeys = 0, 1, 0, 0
         while done < size:
             i, j = queue[done]
             done += 1
@@ -134,10 +137,12 @@ def _raised(surface: np.ndarray) -> np.ndarray:
                 slope = surface[i, j] - surface[i - di, j - dj] if behind else step
                 if abs(step) > _WALL and not abs(step - slope) < _WALL / 2:
                     balance += 1 if step < 0 else -1
+                    storeys += step < -_STOREY
                 elif piece[a, b] < 0:
                     piece[a, b] = start
                     queue[size, 0], queue[size, 1] = a, b
                     size += 1
+        balance += storeys * (knows_cut_roofs and size <= _WIDEST_CUT_ROOF**2)
         for k in range(size if balance > 0 else 0):
             result[queue[k, 0], queue[k, 1]] = True
     return result

@@ -117,7 +117,8 @@ class Points(Kind):
 
     def extent(self, source: Source) -> Extent:
         cloud = open_cloud(source)
-        self._check_channels(cloud)
+        if self.spec.encoding == 1:  # later models have learned to do without
+            self._check_channels(cloud)
         x, y, z = (self.spec.voxel / np.abs(cloud.georeference.metres)).tolist()
         return Extent((cloud.count,), cloud.georeference.map_crs, cloud.bounds, (x, y, z), self.spec.voxel**2)
 

@@ -44,7 +44,9 @@ def check_units(cloud: Cloud, spec: PointSpec, probe: Probe) -> None:
 
     distances = np.abs(xyz[:2, usable] - np.median(xyz[:2, usable], axis=1, keepdims=True)).max(axis=0)
     patch = usable[np.argsort(distances)[:_PROBED_POINTS]]
-    channels = {field: chunk[field][patch] for name in spec.channels for field in channel_fields(name)}
+    channels = {
+        field: chunk[field][patch] for name in filter(cloud.has, spec.channels) for field in channel_fields(name)
+    }
     strange, converted = (
         probe(Source(cloud.name, arrays={"xyz": xyz[:, patch].T * scale, **channels})) for scale in (1, to_metres)
     )

@@ -1,6 +1,6 @@
 """A point cloud as a scene, whose elements are its finest voxels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,11 +13,13 @@ from newfound.points import ground
 from newfound.points.gather import gather_mean
 from newfound.points.spec import PointSpec
 from newfound.points.store import CHANNEL_WIDTHS, FIRST_CHANNEL, HEIGHT, TARGET, X, Y, Z, channel_columns
+from newfound.points.surroundings import GAPS, HEIGHT_RAMPS, contrast, gaps, heights_over_ground, on_same_side, ramps
 from newfound.points.voxels import GEOMETRY, Level, build_level, squash
 
 LEVELS = 4
 COARSEST = 2 ** (LEVELS - 1)
-_FIRST_THICKNESS = 0.4  # thin enough to part grass from the ground it grows on
+_FIRST_THICKNESS = 0.4  # of layers that are not graded
+_USUAL_COLOUR = 0.4
 _RELIEF = ("over_lowest", "over_floor", "over_wide_floor", "tall", "thickness")
 _OWN, _AROUND = (
     [(*GEOMETRY, *_RELIEF).index(name) for name in names]
@@ -30,25 +32,31 @@ _OWN, _AROUND = (
 
 def input_widths(spec: PointSpec) -> list[int]:
     """Of `PointScene.inputs`."""
-    own = 3 if spec.preparation else len(GEOMETRY) + len(_RELIEF)
-    return [own + sum(CHANNEL_WIDTHS[name] for name in spec.channels), *[len(GEOMETRY)] * (LEVELS - 1)]
+    channels = sum(CHANNEL_WIDTHS[name] for name in spec.channels)
+    first, coarse = (3 if spec.preparation else len(GEOMETRY) + len(_RELIEF)) + channels, len(GEOMETRY)
+    if spec.encoding > 1:
+        first += len(HEIGHT_RAMPS) - 1 + ("colour" in spec.channels)
+        coarse += len(GAPS) + ("intensity" in spec.channels)
+    return [first, *[coarse] * (LEVELS - 1)]
 
 
 class PointScene(Scene):
     def __init__(self, table: np.ndarray, spec: PointSpec, crop_starts: Sequence[float] = (0,)) -> None:
         """`table` holds the points. Crops lie side by side along x, at least three coarsest voxels apart."""
-        levels = [build_level(table, 1.0, 1.0 if spec.preparation else _FIRST_THICKNESS)]
+        self.encoding = spec.encoding
+        thickness = None if spec.encoding > 1 else 1.0 if spec.preparation else _FIRST_THICKNESS
+        levels = [build_level(table, 1.0, thickness)]
         for depth in range(1, LEVELS):
             levels.append(build_level(levels[-1].table, 2.0**depth, 2.0**depth))
         first = levels[0]
         self.voxel_of = first.parent
         self.table = first.table
         self.columns = channel_columns(spec.channels)
-        self.near = torch.from_numpy(first.near)
+        self.near = self.alike = torch.from_numpy(first.near)  # smoothing keeps to the second
         self.links = [torch.from_numpy(level.neighbours) for level in levels]
         self.parents = [torch.from_numpy(level.parent) for level in levels[1:]]
         self.children = [[torch.from_numpy(level.members), torch.from_numpy(level.starts)] for level in levels[1:]]
-        self.inputs = [self._first_inputs(first, table), *(torch.from_numpy(level.geometry) for level in levels[1:])]
+        self.inputs = [self._first_inputs(first, table), *self._coarse_inputs(levels)]
         self.valid = torch.ones(len(first.table), dtype=torch.bool)
         # One member's label stands for a voxel, which on average teaches each class by its share.
         picks = first.starts[:-1] + np.arange(len(self), dtype=np.int32) % np.diff(first.starts)
@@ -66,14 +74,39 @@ class PointScene(Scene):
         floors = (ground.erosion(level.bottom, 1), ground.opening(level.bottom, 2), ground.opening(level.bottom, 6))
         relief = _relief(level.table, np.stack(floors), points, level.members, level.starts)
         parts = [torch.from_numpy(level.geometry), torch.from_numpy(relief)]
+        if self.encoding > 1:
+            heights = heights_over_ground(level)
+            self.alike = torch.from_numpy(on_same_side(level.near, heights))
+            parts.append(torch.from_numpy(ramps(heights)))
         for name, columns in self.columns.items():
             values = torch.from_numpy(level.table[:, columns]).contiguous()
             if name == "intensity":
-                # Only its contrast with the surroundings, which no sensor's gain and no tile's content can shift.
-                around = gather_mean(gather_mean(values, self.links[0]), self.links[0])
-                values = (values - around) / (values.abs() + around.abs()).clamp_min(1e-20)
+                values = contrast(values, self.links[0], 2)
+            elif name == "colour" and self.encoding > 1:  # no colour is not black, but unremarkable
+                has_colour = (values > 0).any(1, keepdim=True)
+                values = torch.cat([has_colour, (values - _USUAL_COLOUR) * has_colour], 1)
             parts.append(values)
         return torch.cat(parts, dim=1)
+
+    def _coarse_inputs(self, levels: Sequence[Level]) -> Iterator[Tensor]:
+        points = np.diff(levels[0].starts)
+        for depth, level in enumerate(levels[1:], 1):
+            parts = [torch.from_numpy(level.geometry)]
+            if self.encoding > 1:
+                points = np.bincount(level.parent, points)
+                parts.append(gaps(level, 2.0**depth, torch.from_numpy(points).float()))
+                if columns := self.columns.get("intensity"):
+                    parts.append(contrast(torch.from_numpy(level.table[:, columns]), self.links[depth], 1))
+            yield torch.cat(parts, 1)
+
+    def geometry_at_all_scales(self) -> Tensor:
+        """Of each voxel, of its surroundings, and of the coarser voxels that it lies in."""
+        own, index = self.measured[:, : len(GEOMETRY) + len(_RELIEF)], torch.arange(len(self))
+        parts = [own, self.smooth(own, 3)]
+        for parent, inputs in zip(self.parents, self.inputs[1:], strict=True):
+            index = parent[index]
+            parts.append(inputs[index, : len(GEOMETRY)])
+        return torch.cat(parts, 1)
 
     @cached_property
     def descriptors(self) -> Tensor:
@@ -91,7 +124,7 @@ class PointScene(Scene):
 
     def smooth(self, values: Tensor, rounds: int = 1) -> Tensor:
         for _ in range(rounds):
-            values = gather_mean(values, self.near)
+            values = gather_mean(values, self.alike)
         return values
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
@@ -28,6 +29,9 @@ class PointSpec(BaseModel):
     density: float  # of the training data, in points per square metre
     preparation: str | None = None  # one of PDF's, whose backbones read plain positions and channels
     tallest: float | None = None  # metres: the relief of the tallest training file. Since format 3
+    # How points become the network's inputs. 2 has graded layers, `points/surroundings.py`, optional channels, and a
+    # terrain that knows roofs at the edge of the data. Models before format 3 and the papers' preparations have 1.
+    encoding: Literal[1, 2]
 
     def __str__(self) -> str:
         return (
@@ -98,7 +102,13 @@ def choose_spec(sources: Sequence[Source], labelling: Labelling, inputs: Inputs)
     tile = -(-(inputs.tile or 256) // BLOCK) * BLOCK
     tallest = max(_tallest(source, labelling, voxel) for source in surveyed)
     return PointSpec(
-        voxel=voxel, tile=tile, channels=channels, density=density, preparation=inputs.preparation, tallest=tallest
+        voxel=voxel,
+        tile=tile,
+        channels=channels,
+        density=density,
+        preparation=inputs.preparation,
+        tallest=tallest,
+        encoding=1 if inputs.preparation else 2,
     )
 
 

@@ -52,6 +52,8 @@ class Store:
         self.name = cloud.name
         self.scale = np.divide(cloud.georeference.metres, spec.voxel)
         self.columns = channel_columns(spec.channels)
+        self.present = [name for name in spec.channels if cloud.has(name)]  # the others stay zero
+        self.knows_cut_roofs = spec.encoding > 1
         self.width = FIRST_CHANNEL + sum(CHANNEL_WIDTHS[name] for name in spec.channels)
         self.rows: Spill = share.rows if share else Spill((np.float32, self.width), scratch)
         self.numbers: Spill = share.numbers if share else Spill(np.int32, scratch)  # each row's point in the input
@@ -95,13 +97,13 @@ class Store:
         """The chunk's rows, yet without positions."""
         table = np.zeros((len(chunk), self.width), np.float32)
         table[:, TARGET] = UNLABELLED
-        for name, columns in self.columns.items():
+        for name in self.present:
             values = chunk.channel(name)
             if name == "returns":
                 values = np.stack([values[1] > 1, values[0] < values[1]])
             if name == "colour":
                 self.brightest = max(self.brightest, float(values.max(initial=0)))
-            table[:, columns] = values.T
+            table[:, self.columns[name]] = values.T
         return table
 
     def _append(
@@ -161,7 +163,7 @@ class Store:
         for key in near:
             x, y = (key - low) * _CELLS
             lowest[x : x + _CELLS, y : y + _CELLS] = self.lowest[key]
-        return ground.terrain(lowest, GROUND_CELL), (int(low[0]), int(low[1]))
+        return ground.terrain(lowest, GROUND_CELL, self.knows_cut_roofs), (int(low[0]), int(low[1]))
 
     def area(self) -> float:
         """Of the terrain cells that hold a point, in square voxels."""
@@ -178,6 +180,10 @@ def group_blocks(blocks: Collection[Key], size: int) -> list[list[Key]]:
     for x, y in sorted(blocks):
         tiles[x // size, y // size].append((x, y))
     return list(tiles.values())
+
+
+def in_square(table: np.ndarray, size: int) -> np.ndarray:
+    return (table[:, X] >= 0) & (table[:, X] < size) & (table[:, Y] >= 0) & (table[:, Y] < size)
 
 
 def set_heights(table: np.ndarray, x0: int, y0: int, terrain: tuple[np.ndarray, Key]) -> None:

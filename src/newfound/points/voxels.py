@@ -37,38 +37,57 @@ class Level:
     near: np.ndarray  # the same, with itself in place of those too far up or down to touch it
     geometry: np.ndarray
     bottom: np.ndarray  # a grid of each column's lowest point
+    bottom_height: np.ndarray  # the same, over the terrain
+    columns: np.ndarray  # where each column's voxels start, and the last one's end
 
 
-def build_level(finer: np.ndarray, cell: float, thickness: float) -> Level:
-    """Group rows into columns `cell` wide, and each column into layers counted from its own lowest point."""
-    table, parent, members, starts, columns, bottom = _voxelise(finer, cell, thickness)
+def build_level(finer: np.ndarray, cell: float, thickness: float | None) -> Level:
+    """Group rows into columns `cell` wide, and each column into layers counted from its own lowest point.
+
+    Without a `thickness`, the layers are graded: thin at the ground, and thicker further up.
+    """
+    ups = finer[:, Z] if thickness else _graded(finer)
+    table, parent, members, starts, columns, bottom, heights = _voxelise(finer, cell, ups, thickness or 1.0)
     neighbours = _neighbours(table, columns, *bottom.shape)
     near, geometry = _geometry(table, neighbours, columns, bottom.ravel(), cell)
-    return Level(table, parent, members, starts, neighbours, near, geometry, bottom)
+    return Level(table, parent, members, starts, neighbours, near, geometry, bottom, heights, columns)
 
 
 @kernel
-def _voxelise(finer: np.ndarray, cell: float, thickness: float) -> tuple[np.ndarray, ...]:
+def _graded(points: np.ndarray) -> np.ndarray:
+    """Heights over the terrain, in layers. Thin ones part grass from the ground; thick ones spare voxels in trees."""
+    result = np.empty(len(points), np.float32)
+    for i in range(len(points)):
+        height = points[i, HEIGHT]
+        result[i] = min(height, 1.5) / 0.2 + min(max(height - 1.5, 0), 3) / 0.4 + max(height - 4.5, 0) / 0.8
+    return result
+
+
+@kernel
+def _voxelise(finer: np.ndarray, cell: float, ups: np.ndarray, thickness: float) -> tuple[np.ndarray, ...]:
     count, width = finer.shape
     nx, ny = int(finer[:, X].max() / cell) + 1, int(finer[:, Y].max() / cell) + 1
     column_of = np.empty(count, np.int32)
     ends = np.zeros(nx * ny + 1, np.int32)
     bottom = np.full(nx * ny, np.inf, np.float32)
+    bottom_height, lowest_up = bottom.copy(), bottom.copy()
     for i in range(count):
         column = int(finer[i, X] / cell) * ny + int(finer[i, Y] / cell)
         column_of[i] = column
         ends[column + 1] += 1
         if finer[i, HEIGHT] > -NOISE_DEPTH * cell:
             bottom[column] = min(bottom[column], finer[i, Z])
+            bottom_height[column] = min(bottom_height[column], finer[i, HEIGHT])
+            lowest_up[column] = min(lowest_up[column], ups[i])
     for column in range(nx * ny):
         ends[column + 1] += ends[column]
     by_column = np.empty(count, np.int32)
     layer_of = np.empty(count, np.int16)
     for i in range(count):
         column = column_of[i]
-        base = bottom[column] if bottom[column] < np.inf else finer[i, Z] - finer[i, HEIGHT]
+        base = lowest_up[column] if bottom[column] < np.inf else ups[i] - finer[i, HEIGHT]
         # The small margin keeps heights that are exact multiples of the thickness off a layer's edge.
-        layer = (finer[i, Z] - base) / thickness + _LAYERS_BELOW + 0.0113
+        layer = (ups[i] - base) / thickness + _LAYERS_BELOW + 0.0113
         by_column[ends[column]] = i
         layer_of[ends[column]] = min(max(layer, 0), _LAYERS - 1)
         ends[column] += 1
@@ -116,7 +135,7 @@ def _voxelise(finer: np.ndarray, cell: float, thickness: float) -> tuple[np.ndar
             for field in range(width):
                 table[voxel, field] += finer[i, field] * share
         table[voxel, X], table[voxel, Y] = max(table[voxel, X], 0), max(table[voxel, Y], 0)
-    return table, parent, members, starts[: voxels + 1], columns, bottom.reshape(nx, ny)
+    return table, parent, members, starts[: voxels + 1], columns, bottom.reshape(nx, ny), bottom_height.reshape(nx, ny)
 
 
 @kernel

@@ -13,7 +13,7 @@ from torch.nn.functional import interpolate
 from newfound.core.classes import OTHER, REMOVED, UNLABELLED, Labelling
 from newfound.core.console import progress
 from newfound.core.counts import tally
-from newfound.core.crops import Crops, Places
+from newfound.core.crops import Changes, Crops, Places
 from newfound.core.graph import pick_objects
 from newfound.core.source import Source
 from newfound.core.spill import Spill
@@ -68,11 +68,9 @@ class RasterCrops(Crops):
                         self.counts[target] = self.counts.get(target, 0) + count
                         self.listed[target].append((len(self.grids) - 1, top, left + place * _SQUARE, count))
 
-    def batch(
-        self, rng: np.random.Generator, targets: Sequence[int], size: int, augment: bool, rescale: bool
-    ) -> RasterScene:
-        crops = [self._crop(rng, target, size, augment) for target in targets]
-        if rescale:
+    def batch(self, rng: np.random.Generator, targets: Sequence[int], size: int, changes: Changes) -> RasterScene:
+        crops = [self._crop(rng, target, size, changes.augment) for target in targets]
+        if changes.rescale:
             crops = [_rescale_objects(crop, rng) for crop in crops]
         stack = torch.stack(crops)
         labels = stack[:, -1].short()

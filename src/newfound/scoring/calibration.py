@@ -1,6 +1,6 @@
 """The last stage gives every detector's score one meaning: -log10 of the share of known elements that score as high."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,8 @@ _RELIABLE = 100  # elements above the last quantile that is trusted
 _RAREST = 1e-4  # quantile that is ever trusted, since elements of one object are not independent
 _MOST_BOOST = 20  # of a rare class's weight over its share, so that a handful of elements cannot set the threshold
 _MOST_OF_A_CLASS = 2.5 * DEFAULT_FALSE_ALARMS  # the false alarms that any one class may bear
+# Unknowns are given a known class too, so its score is cut by a third at most: a few wrong labels must not hide them.
+_MOST_LOG_OFFSET = 0.4
 
 
 @dataclass
@@ -28,6 +30,17 @@ class Known:
     closest: np.ndarray
     weights: np.ndarray
     shares: np.ndarray  # of each class in the data
+
+    def mixed(self, others: Sequence["Known"], share: float) -> "Known":
+        """With further samples, which together get this share of the weight."""
+        others = [other for other in others if len(other.raw)]
+        if not others or not len(self.raw):
+            return self
+        weights = [self.weights * (1 - share), *(other.weights * share / len(others) for other in others)]
+        raw, labels, closest = (
+            np.concatenate([vars(part)[name] for part in (self, *others)]) for name in ("raw", "labels", "closest")
+        )
+        return Known(raw, labels, closest, np.concatenate(weights), self.shares)
 
 
 class Calibration(BaseModel):
@@ -44,11 +57,12 @@ class Calibration(BaseModel):
         return np.minimum(score, 1e30).astype(np.float32)
 
     @classmethod
-    def fit(cls, known: Known, class_offsets: bool) -> "Calibration":
+    def fit(cls, known: Known, class_offsets: bool, is_logarithm: bool = False) -> "Calibration":
         """With `class_offsets`, a class that would bear too many of the false alarms is given an offset."""
         if not len(known.raw):
             raise NewfoundError("the validation data has no labelled element of the model's classes; add some")
         offsets = _offsets(known) if class_offsets else np.zeros(len(known.shares))
+        offsets = offsets.clip(max=_MOST_LOG_OFFSET if is_logarithm else np.inf)
         raw, weights = known.raw - offsets[known.closest], known.weights
         values, inverse = np.unique(raw.astype(np.float64), return_inverse=True)
         as_high = np.cumsum(np.bincount(inverse, weights)[::-1])[::-1] / weights.sum()

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
 from newfound.core.backbone import Output
-from newfound.core.classes import IGNORED, UNLABELLED, Class, Labelling, plain, select
+from newfound.core.classes import IGNORED, OTHER, UNLABELLED, Class, Labelling, plain, select
 from newfound.core.command import warn
 from newfound.core.compute import seeded
-from newfound.core.crops import Crops
+from newfound.core.crops import Changes, Crops
 from newfound.core.errors import NewfoundError
 from newfound.core.files import digest
 from newfound.core.identity import fingerprint
@@ -34,6 +34,7 @@ from newfound.training.refit import Comparison, carry_bank
 from newfound.training.sampling import SAMPLES, balanced, collect
 
 _STEP_SHARE, _RATE_SHARE = 0.28, 1.2  # of training's: with the refitting, learning then takes about half as long
+_OTHER_WEIGHT = 0.1  # log odds span about twenty, and must not outweigh the new class
 _FEWEST_STEPS, _MOST_STEPS = 100, 5000
 
 
@@ -118,13 +119,13 @@ def learn_labels(model: Model, labels: NewLabels, options: Options, work: Path) 
         learned = Model(card, student, bank, model.device_name)
         comparison = Comparison(model, learned, checks, taught, seen=checks is crops)
     figures = comparison.figures() | {"measured_on": "its training data" if checks is crops else "validation data"}
-    return learned.calibrated_on(comparison.known()), figures
+    return learned.calibrated(comparison.known()), figures
 
 
 def _train(model: Model, labels: NewLabels, options: Options, crops: Crops, taught: list[int], work: Path) -> Network:
     training, old = model.card.settings.training, len(model.classes)
     if not options.as_trained:
-        training = Training(batch=training.batch, crop=training.crop, weight_decay=0)
+        training = Training(batch=training.batch, crop=training.crop, weight_decay=0, optimiser="adamw")
     student = _widened(model, len(labels.classes))
 
     def score(scene: Scene, output: Output) -> Tensor:
@@ -156,13 +157,17 @@ def _train(model: Model, labels: NewLabels, options: Options, crops: Crops, taug
             relabelled = scene.relabelled(teacher.logits.argmax(1).where(agreed, scene.labels))
             total = total + detector.open_set_loss(relabelled, output if detector.tunes_backbone else output.detached())
         if student.other:
-            total = total + _other_loss(scene, student.other(output.hidden.detach()), output.logits.detach(), teacher)
+            total = total + _OTHER_WEIGHT * _other_loss(
+                scene, student.other(output.hidden), output.logits.detach(), teacher
+            )
         return total
 
     # Half of the crops are centred on the new classes, and the rest on whatever else there is.
     new, rest = [label for label in taught if label >= old], [label for label in taught if label < old]
     rest += [UNLABELLED] * (2 * len(rest) or 1) * (UNLABELLED in crops.counts)
     centres = new * max(len(rest), 1) + rest * max(len(new), 1)
+    # Generated things keep the old model's answer, so that it is not forgotten how they differ from every class.
+    reminders = Changes(generated=model.card.settings.training.generated or 0, inliers=False)
     steps = options.steps or _steps(model, labels, options.epochs)
     heads = [*([detector] if detector.tuning_share else []), *([student.other] if student.other else [])]
     phase = Phase(
@@ -171,7 +176,7 @@ def _train(model: Model, labels: NewLabels, options: Options, crops: Crops, taug
         steps,
         options.learning_rate or _RATE_SHARE * student.backbone.learning_rate,
         training,
-        balanced(crops, training.crops_per_device(), training.crop, centres),
+        balanced(crops, training.crops_per_device(), training.crop, centres, reminders),
         loss,
         [learner.trained(student.backbone), *heads],
         options.seed,
@@ -187,7 +192,7 @@ def _other_loss(scene: Scene, other: Tensor, logits: Tensor, teacher: Output) ->
     before = teacher.other[:, 0] - teacher.logits.logsumexp(1)  # log odds, which is what its evidence measures
     is_known = scene.valid & (before < 0)
     usual = (before * is_known).sum() / is_known.sum().clamp_min(1)
-    is_class = (scene.labels >= 0) | (logits.argmax(1) >= teacher.logits.shape[1])
+    is_class = (scene.labels >= 0) | ((logits.argmax(1) >= teacher.logits.shape[1]) & (scene.labels != OTHER))
     target = before.where(~is_class, before.minimum(usual))
     errors = smooth_l1_loss(other[:, 0].float() - logits.logsumexp(1), target, reduction="none")
     counted = scene.valid & (scene.labels != IGNORED)

@@ -9,6 +9,7 @@ from torch.optim import lr_scheduler
 
 from newfound.core.settings import Schedule, Training
 from newfound.model.network import Network
+from newfound.training.muon import Muon
 
 _WARM_UP = 0.05  # of the steps
 
@@ -25,7 +26,8 @@ def optimiser(network: Network, training: Training, rate: float) -> torch.optim.
     listed = [{"params": own, "lr": rate * factor, "weight_decay": decay} for (factor, decay), own in groups.items()]
     if training.optimiser == "sgd":
         return torch.optim.SGD(listed, momentum=0.9)
-    return torch.optim.Adam(listed, betas=(0.9, 0.99), decoupled_weight_decay=training.optimiser == "adamw", fused=True)
+    adaptive = Muon if training.optimiser == "muon" else torch.optim.Adam
+    return adaptive(listed, betas=(0.9, 0.99), decoupled_weight_decay=training.optimiser != "adam", fused=True)
 
 
 def scheduler(optimiser: torch.optim.Optimizer, name: Schedule, steps: int) -> lr_scheduler.LRScheduler:

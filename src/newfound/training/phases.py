@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from newfound.core.classes import OTHER, REMOVED
-from newfound.core.crops import ANYWHERE
+from newfound.core.crops import ANYWHERE, Changes
 from newfound.core.files import digest
 from newfound.core.losses import iou_loss, log_softmax, one_hot, segmentation_loss
 from newfound.core.scene import Scene
@@ -49,7 +49,9 @@ def _closed_set_phase(data: PreparedData, network: Network, settings: Settings) 
         length,
         float(training.learning_rate or 0),
         training,
-        balanced(data.crops, training.crops_per_device(), training.crop),
+        balanced(
+            data.crops, training.crops_per_device(), training.crop, changes=Changes(generated=training.generated or 0)
+        ),
         loss,
         [network.backbone, *([network.other] if network.other else [])],
         settings.seed,
@@ -78,7 +80,7 @@ def _tuning_phase(data: PreparedData, network: Network, settings: Settings, befo
 
     def batch(rng: np.random.Generator) -> Scene:
         def draw(count: int) -> Scene:
-            return balanced(data.crops, count, training.crop, centres, rescale=detector.rescales_objects)(rng)
+            return balanced(data.crops, count, training.crop, centres, Changes(rescale=detector.rescales_objects))(rng)
 
         return detector.batch(draw, training.crops_per_device())
 

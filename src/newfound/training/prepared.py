@@ -81,6 +81,7 @@ class PreparedData:
             self.classes, self.crops = left, prepare(self.sources, self._labelling(left))
         self.val_labelling = replace(self._labelling(self.classes), part="val" if self.aside else "all")
         self.val_crops = prepare(self.validation, self.val_labelling)
+        self.val_crops.generate_like(self.crops)
         for name, crops in (("training", self.crops), ("validation", self.val_crops)):
             if not any(target >= 0 for target in crops.counts):
                 raise NewfoundError(

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from newfound.core.classes import IGNORED, UNLABELLED
 from newfound.core.compute import in_threads
-from newfound.core.crops import Crops
+from newfound.core.crops import UNCHANGED, Changes, Crops
 from newfound.core.samples import FeatureBank, Samples
 from newfound.model.model import Model
 from newfound.model.network import Network
@@ -48,7 +48,7 @@ def carry_bank(old: Model, student: Network, crops: Crops, checks: Crops, taught
         return Samples(columns)
 
     train = collect(student, balanced(crops, 2, None, taught), taught, SAMPLES, seed)
-    val = collect(student, balanced(checks, 1, None, taught, augment=False), taught, SAMPLES // 4, seed)
+    val = collect(student, balanced(checks, 1, None, taught, changes=UNCHANGED), taught, SAMPLES // 4, seed)
     return FeatureBank(
         Samples.join([carried(old.bank.train), train]).at_most(SAMPLES),
         Samples.join([carried(old.bank.val), val]).at_most(SAMPLES // 4),
@@ -66,7 +66,9 @@ class Comparison:
 
         def compare(number: int) -> list[np.ndarray]:
             rng = np.random.default_rng(number)
-            scene = balanced(crops, 1, 2 * crops.size, rest if number % 4 else taught, seen and not number % 4)(rng)
+            scene = balanced(
+                crops, 1, 2 * crops.size, rest if number % 4 else taught, Changes(augment=seen and not number % 4)
+            )(rng)
             usable = np.flatnonzero(scene.valid.numpy() & (scene.labels.numpy() != IGNORED))
             chosen = rng.permutation(usable)[:_COMPARED_PER_CROP]
             (_, before, old_raw), (_, after, new_raw) = old.run(scene), new.run(scene)

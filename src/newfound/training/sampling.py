@@ -9,7 +9,7 @@ from torch import Tensor
 from newfound.core.backbone import Output
 from newfound.core.classes import OTHER
 from newfound.core.compute import in_threads
-from newfound.core.crops import Crops
+from newfound.core.crops import AUGMENTED, Changes, Crops
 from newfound.core.samples import Samples
 from newfound.core.scene import Scene
 from newfound.model.network import Network
@@ -20,20 +20,13 @@ _SAMPLED_BATCHES = 40
 
 
 def balanced(
-    crops: Crops,
-    count: int,
-    size: int | None = None,
-    targets: Sequence[int] = (),
-    augment: bool = True,
-    rescale: bool = False,
+    crops: Crops, count: int, size: int | None = None, targets: Sequence[int] = (), changes: Changes = AUGMENTED
 ) -> Draw:
     """Batches whose crops are centred on each of the targets, or of the classes, equally often."""
     targets = targets or sorted(target for target in crops.counts if target >= 0 or target == OTHER)
 
     def draw(rng: np.random.Generator) -> Scene:
-        return crops.batch(
-            rng, np.resize(rng.permutation(targets), count).tolist(), size or crops.size, augment, rescale
-        )
+        return crops.batch(rng, np.resize(rng.permutation(targets), count).tolist(), size or crops.size, changes)
 
     return draw
 

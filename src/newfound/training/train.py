@@ -5,6 +5,7 @@ import time
 from newfound.core.classes import OTHER
 from newfound.core.compute import find_device, seeded
 from newfound.core.console import say
+from newfound.core.crops import UNCHANGED, Changes
 from newfound.core.samples import FeatureBank
 from newfound.core.settings import Settings
 from newfound.model.file import Card, lineage_step
@@ -15,8 +16,9 @@ from newfound.training.loop import run_phase
 from newfound.training.phases import training_phases
 from newfound.training.prepared import PreparedData
 from newfound.training.sampling import SAMPLES, balanced, collect
+from newfound.training.threshold import known_scores
 
-_FEWEST_STEPS, _MOST_STEPS = 300, 50_000
+_MOST_STEPS = 50_000
 
 
 def train_model(data: PreparedData, given: Settings, device_name: str | None) -> tuple[Model, float]:
@@ -24,7 +26,8 @@ def train_model(data: PreparedData, given: Settings, device_name: str | None) ->
     device, start = find_device(device_name), time.monotonic()
     settings, scoring = resolve(given, type(data.kind))
     settings = settings.model_copy(update={"steps": _steps(data, settings)})
-    taught_other = OTHER in data.crops.counts
+    exhaustive = OTHER in data.crops.counts
+    taught_other = exhaustive or bool(settings.training.generated)
     say(f"Training {settings.backbone} for {settings.steps} steps on {device}; detector: {settings.detector}")
     with seeded(settings.seed):
         network = Network(data.kind, settings, scoring, len(data.classes), taught_other, fresh=True)
@@ -52,11 +55,11 @@ def train_model(data: PreparedData, given: Settings, device_name: str | None) ->
         settings=settings,
         scoring=scoring,
         taught_other=taught_other,
+        exhaustive=exhaustive,
         lineage=[step],
     )
-    model = Model(card, network, bank, device_name).calibrated(
-        data.validation, [data.val_labelling] * len(data.validation)
-    )
+    model = Model(card, network, bank, device_name)
+    model = model.calibrated(known_scores(model, data))
     return model, data.seconds + spared + time.monotonic() - start
 
 
@@ -65,14 +68,15 @@ def _steps(data: PreparedData, settings: Settings) -> int:
     if training.epochs and not settings.steps:
         return training.epochs * kind.steps_per_epoch(len(data.sources), int(training.batch or 1))
     grown = round(kind.defaults.steps_per_root_crop * data.crops.area**0.5 / data.crops.size, -1)
-    return settings.steps or int(min(max(grown, _FEWEST_STEPS), _MOST_STEPS))
+    return settings.steps or int(min(max(grown, kind.defaults.fewest_steps), _MOST_STEPS))
 
 
 def _feature_bank(data: PreparedData, ready: Network, settings: Settings) -> FeatureBank:
     known, seed, crop = range(len(data.classes)), settings.seed, settings.training.crop
     count = min(int(settings.training.batch or 1), data.kind.defaults.batch)  # a cluster's batch need not fit here
+    as_trained = Changes(generated=settings.training.generated or 0)
     return FeatureBank(
-        collect(ready, balanced(data.crops, count, crop), known, SAMPLES, seed),
-        collect(ready, balanced(data.val_crops, count // 2 + 1, crop, augment=False), known, SAMPLES // 4, seed),
+        collect(ready, balanced(data.crops, count, crop, changes=as_trained), known, SAMPLES, seed),
+        collect(ready, balanced(data.val_crops, count // 2 + 1, crop, changes=UNCHANGED), known, SAMPLES // 4, seed),
         collect(ready, data.crops.outliers, [OTHER], 2 * SAMPLES, seed),
     )

@@ -32,6 +32,7 @@ class Block(nn.Module):
 
 class VoxelNet(Backbone):
     learning_rate = 1e-2
+    optimiser = "muon"
 
     def __init__(self, inputs: list[int], classes: int, width: int | None = None) -> None:
         super().__init__()
