@@ -1,5 +1,7 @@
 """The same cloud, as users really bring it, gets the same labels."""
 
+from pathlib import Path
+
 import laspy
 import numpy as np
 import pyproj
@@ -98,16 +100,30 @@ def test_a_sheet_of_withheld_points_does_not_become_the_ground(point_model, clou
     assert changed(result.PredictedClassification[:count], clean.classes) < 0.02
 
 
-def test_a_missing_channel_is_named_before_any_work(point_model, cloud, tmp_path):
+def test_a_blank_channel_is_the_same_as_none(point_model, cloud, tmp_path):
+    path = write_las(tmp_path / "a.laz", cloud | {"intensity": 0 * cloud["intensity"]})
+    without = point_model.predict({name: values for name, values in cloud.items() if name != "intensity"})
+    assert changed(predict_las(point_model, path).PredictedClassification, without.classes) < 0.01
+
+
+def test_a_model_that_never_learned_to_do_without_a_channel_names_it_before_any_work(cloud, tmp_path):
     path = write_las(tmp_path / "a.laz", cloud | {"intensity": 0 * cloud["intensity"]})
     with pytest.raises(newfound.NewfoundError, match=r"a\.laz: has no intensity"):
-        newfound.predict(point_model, path, tmp_path / "out")
+        newfound.predict(Path(__file__).parent / "stored/format-1/points.safetensors", path, tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 
 def test_a_far_lower_density_is_named(point_model, cloud, capsys):
     point_model.predict(subset(cloud, slice(None, None, 20)))
     assert "points/m² and the model learned from" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("height", [4, 12])
+def test_a_wide_roof_in_the_corner_of_a_file_is_not_ground(point_model, height):
+    xy = np.random.default_rng(0).uniform(0, 90, (110_000, 2))
+    roof = (xy < 45).all(1)
+    closest = point_model.predict(np.column_stack([xy, 0.02 * xy[:, 0] + height * roof])).closest
+    assert (closest[roof] == 6).mean() > 0.95 and (closest[~roof] == 2).mean() > 0.99
 
 
 def test_adjacent_files_give_each_other_context(point_model, cloud, clean, lidar, tmp_path):

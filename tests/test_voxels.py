@@ -12,6 +12,7 @@ from newfound.points import ground
 from newfound.points.gather import gather_max
 from newfound.points.scene import PointScene
 from newfound.points.spec import PointSpec
+from newfound.points.surroundings import heights_over_ground
 from newfound.points.voxels import build_level
 
 seeds = st.integers(0, 10_000)
@@ -81,6 +82,26 @@ def test_a_flat_roof_of_any_width_is_not_ground(width):
     roof = (np.abs(X - 150) < width / 2) & (np.abs(Y - 150) < width / 2)
     surface = np.where(roof, 11, 0.02 * X).astype(np.float32)
     assert (surface - ground.terrain(surface, 2.0))[roof].min() > 5
+
+
+@pytest.mark.parametrize(
+    "roof", [(X < 46) & (Y < 46), X + Y < 90, (X < 40) & (np.abs(Y - 150) < 50)], ids=["corner", "askew", "side"]
+)
+def test_a_roof_that_the_edge_of_the_data_cuts_is_not_ground(roof):
+    surface = np.where(roof, 7, 0.02 * X).astype(np.float32)
+    assert (surface - ground.terrain(surface, 2.0))[roof].min() > 3
+
+
+@given(seeds, st.floats(0, 0.5))
+def test_heights_over_the_ground_correct_the_terrain_on_a_slope_and_under_bushes(seed, slope):
+    rng = np.random.default_rng(seed)
+    xy = rng.uniform(0, 48, (9000, 2))
+    heights = np.where((xy % 12 < 3).all(1), rng.uniform(1, 3, len(xy)), 0)
+    z = slope * xy[:, 0] + np.sin(xy[:, 1] / 9) + heights
+    coarse = heights + 2 * slope + 0.1 * np.sin(xy[:, 1] / 5)  # as the lowest point of each cell makes them
+    level = build_level(np.column_stack([xy, z, coarse, 0 * z]).astype(np.float32), 1.0, None)
+    errors = (level.table[:, 3] - heights_over_ground(level))[level.parent] - (coarse - heights)
+    assert np.quantile(np.abs(errors), 0.95) < 0.08
 
 
 def test_low_noise_does_not_pull_the_terrain_down():

@@ -1,5 +1,8 @@
 """From what a user set to what a model stores: every default is written out."""
 
+from dataclasses import replace
+
+from newfound.core.defaults import Defaults
 from newfound.core.errors import NewfoundError
 from newfound.core.kind import Kind
 from newfound.core.settings import Settings
@@ -17,12 +20,11 @@ def resolve(settings: Settings, kind: type[Kind]) -> tuple[Settings, Scoring]:
 
     name, training = settings.backbone or defaults.backbone, settings.training
     backbone = kind.backbone_class(name)
-    can_generate = bool(defaults.generated) and not settings.inputs.preparation
-    if training.generated and not can_generate:
-        raise NewfoundError("training.generated is for point clouds without inputs.preparation; leave it out")
-    generated = defaults.generated * (can_generate and detector.fuses)
+    generated = _generated_share(settings, defaults, detector.fuses)
+    if generated:
+        defaults = replace(defaults, evidence=defaults.generated_evidence)
     chosen = {
-        "generated": generated if training.generated is None else training.generated,
+        "generated": generated,
         "batch": training.batch or defaults.batch,
         "optimiser": training.optimiser or backbone.optimiser,
         "crop": training.crop or defaults.crop,
@@ -34,4 +36,15 @@ def resolve(settings: Settings, kind: type[Kind]) -> tuple[Settings, Scoring]:
         "detector_options": detector.resolve_options(own, defaults, where),
         "training": training.model_copy(update=chosen),
     }
-    return settings.model_copy(update=values), Scoring.resolve(stages, defaults, detector.fuses)
+    return settings.model_copy(update=values), Scoring.resolve(stages, defaults, detector.fuses and generated > 0)
+
+
+def _generated_share(settings: Settings, defaults: Defaults, is_default_detector: bool) -> float:
+    """The published methods are trained as their papers have it, on real data alone."""
+    given, is_possible = settings.training.generated, defaults.generated and not settings.inputs.preparation
+    if given and not is_possible:
+        raise NewfoundError("training.generated is for point clouds without inputs.preparation; leave it out")
+    if given is not None:
+        return given
+    is_long = settings.steps is None or settings.steps >= defaults.generated_from_steps
+    return defaults.generated if is_possible and is_default_detector and is_long else 0.0

@@ -9,14 +9,16 @@ _TILT = 0.06  # the deviation of the added slope
 # Classes are often bands of height, up to about 5 m. What is taller may be any height, so it is stretched.
 _FIXED_METRES, _LOG_STRETCH = 5.0, 0.6
 _THINNED, _THINNEST = 0.45, 0.06  # the share of crops, and of their points: just under a tenth
+_FEWEST_IN_A_COLUMN = 0.3  # points, on average. With fewer, a voxel has hardly any neighbours
 _BARE, _DROPPED = 0.12, 0.12  # the chances of losing all channels, and each one
 _NOISE_VOXELS = 0.05
 _TERRAIN_ERROR_VOXELS = 0.1
 
 
-def kept_share(rng: np.random.Generator) -> float:
+def kept_share(points_per_column: float, rng: np.random.Generator) -> float:
     """Of a crop's points, as a sparser survey would have it."""
-    return float(_THINNEST ** rng.random()) if rng.random() < _THINNED else 1.0
+    least = np.clip(_FEWEST_IN_A_COLUMN / points_per_column, _THINNEST, 1)
+    return float(least ** rng.random()) if rng.random() < _THINNED else 1.0
 
 
 def vary_site(table: np.ndarray, rng: np.random.Generator, zoom: float, voxel: float, channels: list[str]) -> None:

@@ -137,7 +137,7 @@ class PointCrops(Crops):
         table, _ = self.stores[number].fetch(x - reach, y - reach, x + reach, y + reach)
         share = min(1.0, _POINTS_PER_CROP_COLUMN * (2 * reach) ** 2 / len(table))
         if augment:
-            share *= augmentation.kept_share(rng)
+            share *= augmentation.kept_share(self.spec.density * self.spec.voxel**2, rng)
         if share < 1 and len(table) > 1000:
             table = table[rng.random(len(table), np.float32) < share]
         table[:, :2] -= reach

@@ -8,13 +8,14 @@ DEFAULTS = Defaults(
     crop=64,
     steps_per_root_crop=125,
     fewest_steps=1500,  # the generated things are as many and as varied for one room as for a town
-    generated=0.6,
-    # `other` alone finds most things. Features add what was never generated, such as ditches, and energy adds small
-    # objects. Descriptors and `outliers` rank people as ordinary, and flag the roofs of a new site.
-    evidence={"features": 0.75, "energy": 0.3, "other": 1},
-    conditional=False,
-    by_class=True,  # or a rough class, such as reeds, would outscore unknowns on the ground
-    logarithm=True,  # so that smoothing spills little of a very strange thing onto its neighbours
+    # Without generated things, evidence that needs no training. It misses people, and flags the roofs of a new site.
+    # `other` then exists only with exhaustive labels, and is by far the best evidence.
+    evidence={"descriptors": 2, "outliers": 1, "other": 6},
+    conditional=False,  # it raised the false alarms
     smoothing=14,  # about three voxels either way. From 6 to 22, the figures hardly differ
     diffusion={},  # voxels that do not touch exchange nothing, nor does the ground with what stands on it
+    generated=0.6,
+    generated_from_steps=500,  # after 100 steps the network cannot yet tell a tank from a house
+    # `other` alone finds most things. Features add what was never generated, such as ditches, and energy small objects.
+    generated_evidence={"features": 0.75, "energy": 0.3, "other": 1},
 )

@@ -99,9 +99,11 @@ class PointScene(Scene):
                     parts.append(contrast(torch.from_numpy(level.table[:, columns]), self.links[depth], 1))
             yield torch.cat(parts, 1)
 
-    def geometry_at_all_scales(self) -> Tensor:
-        """Of each voxel, of its surroundings, and of the coarser voxels that it lies in."""
+    def shape_at_all_scales(self) -> Tensor:
+        """The geometry and returns of each voxel and its surroundings, and the geometry of those that it lies in."""
         own, index = self.measured[:, : len(GEOMETRY) + len(_RELIEF)], torch.arange(len(self))
+        if columns := self.columns.get("returns"):
+            own = torch.cat([own, torch.from_numpy(self.table[:, columns])], 1)
         parts = [own, self.smooth(own, 3)]
         for parent, inputs in zip(self.parents, self.inputs[1:], strict=True):
             index = parent[index]

@@ -97,8 +97,9 @@ def choose_spec(sources: Sequence[Source], labelling: Labelling, inputs: Inputs)
     if not densities:
         raise NewfoundError(f"{sources[0]}: there are no points to train on; check the files and --hide")
     density = float(np.median(densities))
-    # Half a metre at 25 points/m². Finer data gets finer voxels, but by less, to keep context and speed.
-    voxel = inputs.voxel or _round(0.5 * (density / 25) ** (-1 / 3))
+    # Half a metre at 25 points/m². Finer data gets finer voxels, but by less, to keep context and speed. Sparser data
+    # gets coarser ones by less again, since its houses are no larger and its heights no less exact.
+    voxel = inputs.voxel or _round(0.5 * (density / 25) ** (-1 / 3 if density > 25 else -1 / 4))
     tile = -(-(inputs.tile or 256) // BLOCK) * BLOCK
     tallest = max(_tallest(source, labelling, voxel) for source in surveyed)
     return PointSpec(

@@ -8,12 +8,9 @@ DEFAULTS = Defaults(
     crop=224,
     steps_per_root_crop=30,
     fewest_steps=300,
-    generated=0,
     # `other` exists only with exhaustive labels, and is then by far the best evidence.
     evidence={"details": 1.5, "frozen": 2, "features": 2, "outliers": 3, "energy": 1.5, "other": 25},
     conditional=True,
-    by_class=False,
-    logarithm=False,
     smoothing=40,
     diffusion={
         "edge": 0.04,  # the difference of colour, in roots of the full range, at which flow falls to a third

@@ -20,8 +20,8 @@ class FusionSettings(BaseModel, extra="forbid"):
     denoising: int  # rounds of averaging each evidence over neighbours, since the softplus would rectify its noise
     steepness: float
     shift: float  # each evidence counts as softplus(steepness * deviations - shift)
-    by_class: bool  # whether deviations are from the mean of the predicted class, and not of all classes
-    logarithm: bool  # whether the result is the logarithm of the sum
+    by_class: bool  # deviations are from the predicted class's mean, or reeds would outscore unknowns on the ground
+    logarithm: bool  # the sum's is taken, so that smoothing spills little of a very strange thing onto its neighbours
 
 
 class Fusion(nn.Module):

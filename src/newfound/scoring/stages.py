@@ -30,16 +30,13 @@ class Scoring(BaseModel, extra="forbid"):
     class_offsets: bool  # whether calibration lowers the score of a class that would bear too many false alarms
 
     @classmethod
-    def resolve(cls, options: StageOptions, defaults: Defaults, fuses: bool) -> "Scoring":
+    def resolve(cls, options: StageOptions, defaults: Defaults, with_generated: bool) -> "Scoring":
+        """Evidence trained on generated things differs by class and reaches far, which fusion then allows for."""
         rounds = defaults.smoothing if options.smoothing is None else options.smoothing
         denoising = min(DENOISING_ROUNDS, rounds)
         return cls(
             fusion=FusionSettings(
-                denoising=denoising,
-                steepness=STEEPNESS,
-                shift=SHIFT,
-                by_class=fuses and defaults.by_class,
-                logarithm=fuses and defaults.logarithm,
+                denoising=denoising, steepness=STEEPNESS, shift=SHIFT, by_class=with_generated, logarithm=with_generated
             ),
             smoothing=Smoothing(rounds=rounds - denoising, diffusion=defaults.diffusion),
             class_offsets=options.class_offsets,

@@ -13,7 +13,7 @@ from newfound.model.file import check_model_output
 from newfound.scoring.calibration import DEFAULT_FALSE_ALARMS
 from newfound.town.datasets import NEW_CLASS, write_datasets
 
-_STEPS = 200
+_LIDAR_STEPS, _IMAGERY_STEPS = 500, 200
 _FROM_SCRATCH = {"weights": "none", "training": {"crop": 128, "learning_rate": 0.01}}  # so nothing is downloaded
 
 
@@ -40,12 +40,11 @@ def _write_town(out: Path) -> None:
 
 def _run_loops(lidar: Path, imagery: Path, steps: int | None, device: str | None) -> dict[str, Evaluation]:
     sections = {}
-    for title, folder, config in (("Lidar", lidar, None), ("Orthophoto", imagery, _FROM_SCRATCH)):
+    loops = ("Lidar", lidar, _LIDAR_STEPS, None), ("Orthophoto", imagery, _IMAGERY_STEPS, _FROM_SCRATCH)
+    for title, folder, usual, config in loops:
         say(f"\n{title}")
         dataset = newfound.Dataset.open(folder / "dataset.toml")
-        model = newfound.train(
-            dataset, folder / "town.safetensors", steps=steps or _STEPS, config=config, device=device
-        )
+        model = newfound.train(dataset, folder / "town.safetensors", steps=steps or usual, config=config, device=device)
         sections[f"{title}: storage tanks were never seen"] = evaluate(model, dataset, "test", DEFAULT_FALSE_ALARMS, 1)
         newfound.discover(model, folder / "dataset.toml", folder / "findings")
         learned, _ = newfound.learn(model, folder / "tanks.toml", folder / "tanks.safetensors", add=NEW_CLASS)

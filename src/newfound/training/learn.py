@@ -91,7 +91,7 @@ def learn_labels(model: Model, labels: NewLabels, options: Options, work: Path) 
         model.extent(source)
         model.check(source)
     with ExitStack() as stack, seeded(options.seed):
-        crops = checks = stack.enter_context(closing(model.kind.crops(labels.sources, labels.labelling, work)))
+        crops = checks = stack.enter_context(_crops(model, labels.sources, labels.labelling, work))
         for label, item in enumerate(labels.classes, len(model.classes)):
             if label not in crops.counts:
                 raise NewfoundError(
@@ -102,7 +102,7 @@ def learn_labels(model: Model, labels: NewLabels, options: Options, work: Path) 
             warn(text)
         taught = sorted(label for label in crops.counts if label >= 0)
         if labels.validation:
-            aside = stack.enter_context(closing(model.kind.crops(labels.validation, labels.labelling, work)))
+            aside = stack.enter_context(_crops(model, labels.validation, labels.labelling, work))
             checks = aside if aside.counts.keys() >= crops.counts.keys() else crops
         student = _train(model, labels, options, crops, taught, work)
 
@@ -120,6 +120,13 @@ def learn_labels(model: Model, labels: NewLabels, options: Options, work: Path) 
         comparison = Comparison(model, learned, checks, taught, seen=checks is crops)
     figures = comparison.figures() | {"measured_on": "its training data" if checks is crops else "validation data"}
     return learned.calibrated(comparison.known()), figures
+
+
+def _crops(model: Model, sources: Sequence[Source], labelling: Labelling, work: Path) -> "closing[Crops]":
+    """A model that was trained on small crops is sampled on small ones too."""
+    crops = model.kind.crops(sources, labelling, work)
+    crops.size = min(crops.size, model.card.settings.training.crop or crops.size)
+    return closing(crops)
 
 
 def _train(model: Model, labels: NewLabels, options: Options, crops: Crops, taught: list[int], work: Path) -> Network:

@@ -15,7 +15,7 @@ from newfound.scoring.calibration import Known, sample_known
 from newfound.training.prepared import PreparedData
 from newfound.training.sampling import balanced
 
-_VARIED_SHARE = 0.5  # of the weight, split between crops of the training and of the validation data
+_VARIED_SHARE = 0.3  # of the weight, split between crops of the training and of the validation data
 _VARIED_BATCHES = 16  # of each
 
 

@@ -11,7 +11,7 @@ from itertools import cycle, islice
 import numpy as np
 
 from newfound.core.classes import OTHER, UNLABELLED
-from newfound.points.generated.placing import add_things, families_at, largest_first
+from newfound.points.generated.placing import add_things, families_at, in_order
 from newfound.points.generated.things import FAMILIES
 from newfound.points.scene import PointScene
 from newfound.points.spec import PointSpec
@@ -19,9 +19,11 @@ from newfound.points.store import HEIGHT, TARGET
 
 _COMPARED_CROPS, _FAMILIES_IN_A_CROP = 40, 3  # at least twelve things of each family
 _RAISED_VOXELS = 0.6  # what is lower is the ground, which is no thing
-_VOXELS_OF_A_LABEL = 60  # from each scene
+_VOXELS_OF_A_LABEL = 100  # from each scene
 _FEWEST_VOXELS = 30  # of a class, to say what it looks like
-_MOST = 0.5  # of a class's votes
+_MOSTLY_RAISED = 0.5  # a class that is not is ground or water, and claims nothing
+# Shares of a class's votes. Real classes gave their own family 0.5 to 0.9, and another up to 0.38.
+_MOST, _MUCH, _A_PART = 0.5, 0.4, 0.2
 
 
 def labels_of_families(crops: Iterator[np.ndarray], spec: PointSpec, size: int) -> dict[str, int]:
@@ -30,35 +32,46 @@ def labels_of_families(crops: Iterator[np.ndarray], spec: PointSpec, size: int) 
     One that a known class holds is left out, since real ones teach better. Houses are the exception, and are taught as
     that class: a few sites never show every height and shape of building, and generated ones are true to life.
     """
-    rng, names = np.random.default_rng(0), families_at(spec.voxel, size)
+    rng, names = np.random.default_rng(0), families_at(spec.voxel)
     numbers = {name: number for number, name in enumerate(own for own in names if FAMILIES[own].can_be_known)}
     real, generated, coming = [], [], cycle(numbers)
     for table in islice(crops, _COMPARED_CROPS if numbers else 0):
         real.append(PointScene(table, spec))
         table[:, TARGET] = UNLABELLED
-        chosen = largest_first(islice(coming, _FAMILIES_IN_A_CROP))
+        chosen = in_order(islice(coming, _FAMILIES_IN_A_CROP))
         generated.append(PointScene(add_things(table, chosen, numbers, spec, size, rng), spec))
-    classes = _claims(generated, real) if real else {}
-    claimed = {name: classes[number] for name, number in numbers.items() if number in classes}
+    claims = [
+        (share, name, label)
+        for label, shares in (_votes(generated, real, len(numbers)) if real else {}).items()
+        for name, share in _claimed(dict(zip(numbers, shares, strict=True))).items()
+    ]
+    claimed = {name: label for _, name, label in sorted(claims)}  # the strongest claim to a family stands
     return {name: claimed.get(name, OTHER) for name in names if name not in claimed or name == "house"}
 
 
-def _claims(generated: Sequence[PointScene], real: Sequence[PointScene]) -> dict[int, int]:
-    """For each claimed family, the class that looks most like it. Generated things are labelled by family."""
+def _claimed(votes: dict[str, float]) -> dict[str, float]:
+    """Of one class's shares of votes, those of the families that it claims. It may be trees and shrubs at once."""
+    foliage = {name: votes.get(name, 0) for name in ("tree", "shrub")}
+    if sum(foliage.values()) > _MOST:
+        return {name: share for name, share in foliage.items() if share > _A_PART}
+    return {name: share for name, share in votes.items() if share > (_MOST if name == "house" else _MUCH)}
+
+
+def _votes(generated: Sequence[PointScene], real: Sequence[PointScene], families: int) -> dict[int, np.ndarray]:
+    """For each raised class, the share of it that looks like each family. Generated things are labelled by family."""
     from sklearn.ensemble import ExtraTreesClassifier
 
-    shapes, families, _ = _shapes(generated)
+    shapes, numbers, _ = _shapes(generated)
     vectors, labels, raised = _shapes(real)
-    if not len(families) or not len(labels):
+    if not len(numbers) or not len(labels):
         return {}
     forest = ExtraTreesClassifier(30, min_samples_leaf=3, class_weight="balanced", random_state=0)
-    guesses = forest.fit(shapes, families).predict(vectors)
-    votes = []
-    for label in np.unique(labels).tolist():
-        if (own := labels == label).sum() >= _FEWEST_VOXELS and raised[label] > _MOST:
-            counts = np.bincount(guesses[own])
-            votes.append((counts.max() / own.sum(), int(counts.argmax()), label))
-    return {family: label for share, family, label in sorted(votes) if share > _MOST}
+    guesses = forest.fit(shapes, numbers).predict(vectors)
+    return {
+        label: np.bincount(guesses[labels == label], minlength=families) / count
+        for label, count in zip(*(part.tolist() for part in np.unique(labels, return_counts=True)), strict=True)
+        if count >= _FEWEST_VOXELS and raised[label] > _MOSTLY_RAISED
+    }
 
 
 def _shapes(scenes: Sequence[PointScene]) -> tuple[np.ndarray, np.ndarray, dict[int, float]]:
@@ -67,9 +80,10 @@ def _shapes(scenes: Sequence[PointScene]) -> tuple[np.ndarray, np.ndarray, dict[
     every = np.concatenate([scene.labels.numpy() for scene in scenes])
     is_raised = [scene.table[:, HEIGHT] > _RAISED_VOXELS for scene in scenes]
     for scene, raised in zip(scenes, is_raised, strict=True):
-        own, geometry = scene.labels.numpy(), scene.geometry_at_all_scales().numpy()
+        own, geometry = scene.labels.numpy(), scene.shape_at_all_scales().numpy()
         for label in np.unique(own[own >= 0]):
-            chosen = rng.permutation(np.flatnonzero(raised & (own == label)))[:_VOXELS_OF_A_LABEL]
+            (points,) = np.nonzero((raised & (own == label))[scene.voxel_of])  # so a roof outweighs its thin walls
+            chosen = scene.voxel_of[rng.permutation(points)[:_VOXELS_OF_A_LABEL]]
             vectors.append(geometry[chosen])
             labels.append(own[chosen])
     shares = {label: float(np.concatenate(is_raised)[every == label].mean()) for label in np.unique(every).tolist()}

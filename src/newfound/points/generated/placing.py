@@ -14,22 +14,20 @@ _DENSITY_CELL = 4  # voxels
 _FEWEST_POINTS = 50  # of a crop that is given any
 
 
-def families_at(voxel: float, crop: int) -> list[str]:
-    """Those that voxels of this size can show, and that fit into half a crop."""
-    return [name for name, family in FAMILIES.items() if not family.size or voxel <= family.size <= crop * voxel / 2]
+def families_at(voxel: float) -> list[str]:
+    return [name for name, family in FAMILIES.items() if family.finest <= voxel <= family.coarsest]
 
 
-def largest_first(names: Iterable[str]) -> list[str]:
-    """So that no large thing buries a small one."""
-    return sorted(names, key=lambda name: -FAMILIES[name].size)
+def in_order(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=list(FAMILIES).index)
 
 
 def draw_families(names: Sequence[str], rng: np.random.Generator) -> list[str]:
-    """At most one reshapes the ground, and comes first."""
+    """At most one reshapes the ground."""
     chances = np.array([FAMILIES[name].chance for name in names])
-    drawn = largest_first(rng.choice(names, _THINGS, p=chances / chances.sum()).tolist())
+    drawn = rng.choice(names, _THINGS, p=chances / chances.sum()).tolist()
     valleys = [name for name in drawn if FAMILIES[name].reshapes_ground]
-    return valleys[:1] + [name for name in drawn if name not in valleys]
+    return in_order(valleys[:1] + [name for name in drawn if name not in valleys])
 
 
 def add_things(

@@ -10,6 +10,10 @@ from newfound.points.generated.site import Block, Site
 from newfound.points.store import HEIGHT, TARGET, Z
 
 _TOPS = ("gable", "hip", "shed", "dome")
+_BANK_IN_VIEW = 12  # voxels
+_MOST_LEAVES_IN_A_COLUMN = 7  # pulses. Each gives a voxel or two, and more would crowd the real ones out
+# Voxels, in metres. A crop is 5 m wide at the first, and 20 m at the second. The third is for 2 points/m².
+_OUTDOORS, _AERIAL, _SPARSE = 0.07, 0.3, 1.0
 
 
 def lump(site: Site) -> None:
@@ -75,6 +79,7 @@ def _foliage(site: Site, radius: float, height: float, depth: float) -> None:
     rng = site.rng
     crown = Block((radius * rng.uniform(1, 1.5), radius), height * (1 - depth), height * depth, "dome", is_round=True)
     index = site.near(*crown.half)
+    index = index[rng.random(len(index)) * site.density * site.voxel**2 < _MOST_LEAVES_IN_A_COLUMN]
     tops = crown.height(site.along[index], site.across[index])
     index, tops = index[tops > 0], tops[tops > 0]
     heights = tops * (1 - depth * rng.beta(1, rng.uniform(1, 5), len(tops)))
@@ -120,15 +125,19 @@ def tower(site: Site) -> None:
 
 
 def wire(site: Site) -> None:
-    rng, height, count = site.rng, site.spread(4, 35), int(site.rng.integers(1, 7))
-    places = np.column_stack([np.zeros(count), rng.uniform(-0.3, 0.3, (count, 2)) * height + (0, height)])
+    """Single wires or bundles, side by side and in tiers."""
+    rng, lowest = site.rng, site.spread(4, 25)
+    sides = rng.uniform(-0.4, 0.4, rng.integers(1, 4)) * lowest
+    tiers = lowest * (1 + rng.uniform(0.1, 0.45) * np.arange(rng.integers(1, 5)))
+    places = np.array([(0, side + rng.normal(0, 0.03) * lowest, height) for side in sides for height in tiers])
     reach = np.array([40 * site.voxel + 5, 0, rng.normal(0, 1)])
-    site.bars(places - reach, places + reach, 0.03, sag=rng.uniform(0, 0.1) * height)
+    site.bars(places - reach, places + reach, site.spread(0.03, 0.5), sag=rng.uniform(0, 0.1) * lowest)
 
 
 def fence(site: Site) -> None:
-    """A fence or a free wall."""
-    block = Block((site.spread(1.5, 15), site.spread(0.03, 0.25)), site.spread(0.7, 3))
+    """A fence or a free wall. Where the voxels are too fine for whole houses, it may be as tall as their fronts."""
+    tallest = 3 if site.voxel >= _AERIAL else 9
+    block = Block((site.spread(1.5, 15), site.spread(0.03, 0.25)), site.spread(0.7, tallest))
     site.solid([block], lost=site.rng.uniform(0, 0.4))
 
 
@@ -159,6 +168,8 @@ def _valley(site: Site, half_width: float, depth: float, is_wet: bool, spared: n
     ripples = table[index, HEIGHT] - np.median(table[index, HEIGHT]) if len(index) else 0  # and the scanner's errors
     site.move(index, (surface - site.level + rng.uniform(0, 0.4) * np.ones(len(index)) * ripples) * site.voxel)
     table[index, HEIGHT] = table[index, Z] - surface
+    if echoes < 0.5:  # far from its banks, such water is just like level ground in a sparse survey
+        table[index[outwards[index] < half_width - _BANK_IN_VIEW * site.voxel], TARGET] = UNLABELLED
     return lowered
 
 
@@ -205,24 +216,26 @@ def bridge(site: Site) -> None:
 
 class Family(NamedTuple):
     build: Callable[[Site], None]
-    size: float  # metres, roughly. It is left out where that is under a voxel, or over half a crop
     chance: float  # against the other families. Small things need many, since each gives few voxels
+    finest: float = 0.0  # metres: the voxel under which a crop could not hold it
+    coarsest: float = np.inf  # and over which it would be a few stray points, as a tree is
     reshapes_ground: bool = False
-    can_be_known: bool = True  # whether a class that looks like it is taken to be it
+    can_be_known: bool = True  # whether a class can claim it. Not if a mistake is likely, as of hedges for cars
 
 
+# In the order of building, so that no large thing buries a small one.
 FAMILIES = {
-    "lump": Family(lump, 0, 4, can_be_known=False),
-    "vehicle": Family(vehicle, 4, 3),
-    "house": Family(house, 12, 2),
-    "tank": Family(tank, 12, 0.4, can_be_known=False),
-    "tree": Family(tree, 6, 2),
-    "shrub": Family(shrub, 3, 2),
-    "pole": Family(pole, 2, 2),
-    "tower": Family(tower, 12, 0.6),
-    "wire": Family(wire, 10, 0.6),
-    "fence": Family(fence, 2, 1.5),
-    "water": Family(water, 12, 1, reshapes_ground=True, can_be_known=False),
-    "paving": Family(paving, 12, 1, reshapes_ground=True, can_be_known=False),
-    "bridge": Family(bridge, 12, 1.4, reshapes_ground=True),
+    "water": Family(water, 1, finest=_AERIAL, reshapes_ground=True, can_be_known=False),
+    "paving": Family(paving, 1, finest=_AERIAL, reshapes_ground=True, can_be_known=False),
+    "bridge": Family(bridge, 1.4, finest=_AERIAL, reshapes_ground=True),
+    "house": Family(house, 2, finest=_AERIAL),
+    "tank": Family(tank, 0.4, finest=_AERIAL, can_be_known=False),
+    "tower": Family(tower, 0.6, finest=_AERIAL, coarsest=_SPARSE),
+    "wire": Family(wire, 0.6, finest=_AERIAL, coarsest=_SPARSE),
+    "tree": Family(tree, 2, finest=_OUTDOORS),
+    "shrub": Family(shrub, 2, finest=_OUTDOORS),
+    "vehicle": Family(vehicle, 3, finest=_OUTDOORS, coarsest=_SPARSE, can_be_known=False),
+    "fence": Family(fence, 1.5, coarsest=_SPARSE),
+    "pole": Family(pole, 2, coarsest=_SPARSE),
+    "lump": Family(lump, 4, can_be_known=False),
 }
