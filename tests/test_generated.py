@@ -15,9 +15,9 @@ from scipy.interpolate import NearestNDInterpolator
 
 import newfound
 from newfound.core.classes import OTHER, UNKNOWN, Labelling
+from newfound.points.generated.families import FAMILIES
 from newfound.points.generated.placing import add_things
 from newfound.points.generated.site import Block, Site
-from newfound.points.generated.things import FAMILIES
 from newfound.points.spec import PointSpec
 from newfound.points.store import HEIGHT, TARGET, Z
 from newfound.training.muon import Muon

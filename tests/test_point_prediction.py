@@ -114,7 +114,9 @@ def test_a_model_that_never_learned_to_do_without_a_channel_names_it_before_any_
 
 
 def test_a_far_lower_density_is_named(point_model, cloud, capsys):
-    point_model.predict(subset(cloud, slice(None, None, 20)))
+    point_model.predict(subset(cloud, slice(None, None, 10)))
+    assert not capsys.readouterr().err
+    point_model.predict(subset(cloud, slice(None, None, 40)))
     assert "points/m² and the model learned from" in capsys.readouterr().err
 
 

@@ -20,7 +20,7 @@ GAPS = ("openness", "gentle_slope", "density_contrast", "between_gaps")
 _GROUND_RADIUS, _GROUND_CAP, _OVER_TERRAIN, _OVER_LEVEL = 2, 2.0, 0.2, 0.1
 _WINDOWS = ((3, 1.0), (7, 0.1), (15, 0.01))  # columns, and weights: a wide one counts only where the narrow are empty
 _NO_GROUND = 1e-4  # the weight of the terrain itself, which stands where all are
-_GAP_DISTANCE = 2  # columns: 2 to 8 m over the levels of aerial lidar, which spans a footbridge to a road's
+_GAP_DISTANCE = 2  # columns: 2 to 8 m over the levels of aerial lidar, from a footbridge's width to a road's
 _GENTLE = 0.03  # a slope that water never has
 
 
@@ -60,12 +60,11 @@ def on_same_side(near: np.ndarray, heights: np.ndarray) -> np.ndarray:
 
 
 def gaps(level: Level, cell: float, points: Tensor) -> Tensor:
-    """`points` is how many each voxel holds."""
+    """The columns of `GAPS`. `points` is how many each voxel holds."""
     sides = torch.from_numpy(_sides(level.table, level.neighbours, cell))
-    between = torch.from_numpy(
-        np.repeat(_between_gaps(level.bottom_height >= _GROUND_CAP).ravel(), np.diff(level.columns))
-    )[:, None]
-    return torch.cat([sides, contrast(points[:, None], torch.from_numpy(level.neighbours), 1), between], 1)
+    between = np.repeat(_between_gaps(level.bottom_height >= _GROUND_CAP).ravel(), np.diff(level.columns))
+    density = contrast(points[:, None], torch.from_numpy(level.neighbours), 1)
+    return torch.cat([sides, density, torch.from_numpy(between)[:, None]], 1)
 
 
 def _between_gaps(is_gap: np.ndarray) -> np.ndarray:

@@ -23,7 +23,8 @@ from newfound.points.store import HEIGHT, TARGET, Key, Store, group_blocks, set_
 _RESULT = np.dtype([("score", "<f4"), ("target", "<i2"), ("closest", "u1")], align=True)
 _MOST_TILE_POINTS = 600_000
 _TILES_BETWEEN_RELEASES = 4
-_SPARSER, _DENSER = 5, 50  # beyond these factors, a density is named
+# Beyond these factors, a density is named. Training thins its crops to a sixteenth, and with encoding 1 to a third.
+_SPARSER, _DENSER = {1: 5, 2: 20}, 50
 
 
 def predict_cloud(job: Job, spec: PointSpec) -> Iterator[ResultChunk]:
@@ -85,7 +86,7 @@ def _chunks_again(cloud: Cloud, store: Store, records: Spill | None) -> Iterator
 
 def _check_density(store: Store, spec: PointSpec) -> None:
     density = store.own_rows / max(store.area(), 1) / spec.voxel**2
-    if store.own_rows and not spec.density / _SPARSER <= density <= spec.density * _DENSER:
+    if store.own_rows and not spec.density / _SPARSER[spec.encoding] <= density <= spec.density * _DENSER:
         about = "about" if store.own_rows * GROUND_CELL**2 > 2 * store.area() else "under"  # few share a cell
         warn(
             f"{store.name}: has {about} {density:.2g} points/m² and the model learned from {spec.density:.3g}, "

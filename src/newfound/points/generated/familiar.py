@@ -11,8 +11,8 @@ from itertools import cycle, islice
 import numpy as np
 
 from newfound.core.classes import OTHER, UNLABELLED
+from newfound.points.generated.families import FAMILIES
 from newfound.points.generated.placing import add_things, families_at, in_order
-from newfound.points.generated.things import FAMILIES
 from newfound.points.scene import PointScene
 from newfound.points.spec import PointSpec
 from newfound.points.store import HEIGHT, TARGET

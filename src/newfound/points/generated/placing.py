@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from newfound.points.generated.families import FAMILIES
 from newfound.points.generated.site import Site
-from newfound.points.generated.things import FAMILIES
 from newfound.points.spec import PointSpec
 from newfound.points.store import X, Y
 
