@@ -86,7 +86,7 @@ def test_a_latin_1_name_goes_through_the_whole_loop(point_model, rgb_model, lida
 def test_a_scheduler_without_workers_is_named_and_warnings_come_back(point_model, cloud, tmp_path, capsys):
     from distributed import LocalCluster
 
-    path, said = write_las(tmp_path / "a.laz", subset(cloud, slice(None, None, 20))), ""
+    path, said = write_las(tmp_path / "a.laz", subset(cloud, slice(None, None, 40))), ""
     options = {"n_workers": 0, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options) as cluster, ThreadPoolExecutor(1) as pool:
         running = pool.submit(

@@ -8,7 +8,7 @@ import pytest
 import shapely
 import torch
 from conftest import trained_once
-from helpers import arrays_of, changed, subset, with_spec
+from helpers import arrays_of, changed, predict_las, subset, with_spec, write_las
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.interpolate import NearestNDInterpolator
@@ -152,6 +152,14 @@ def test_its_labels_depend_neither_on_the_tiles_nor_on_the_number_format(model, 
     monkeypatch.setenv("NEWFOUND_FLOAT32", "1")
     assert changed(model.predict(cloud).classes, whole) < 0.005
     assert np.isfinite(model.predict(subset(cloud, slice(1))).score).all()
+
+
+@pytest.mark.parametrize(("per_unit", "option"), [((1, 1, 0.3048), "`+feet`"), (0.3048, "`feet`")])
+def test_feet_are_noticed_although_it_takes_tall_and_sparse_things_calmly(model, lidar, tmp_path, per_unit, option):
+    scene = arrays_of(lidar / "val.laz")
+    with pytest.raises(newfound.NewfoundError, match="may be in feet") as refusal:
+        predict_las(model, write_las(tmp_path / "a.laz", scene | {"xyz": scene["xyz"] / per_unit}))
+    assert option in str(refusal.value)
 
 
 def test_after_tanks_are_learned_cars_are_still_unknown(model, lidar, cloud, labels):

@@ -82,8 +82,6 @@ def test_unlabelled_objects_of_the_new_class_are_not_taught_as_negatives(point_m
     assert recall_from_a_quarter("default", point_model, industrial) > 0.95
 
 
-# Not strict: the two differ by a point or so, and which is ahead may depend on the processor's rounding.
-@pytest.mark.xfail(reason="the default misses a point that PDF's learner finds", raises=AssertionError)
 def test_the_default_learner_finds_as_much_as_pdfs_from_partial_labels(point_model, industrial):
     default, pdf = (recall_from_a_quarter(name, point_model, industrial) for name in ("default", "pdf"))
     assert default >= pdf

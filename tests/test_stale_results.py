@@ -76,7 +76,7 @@ def test_another_crs_or_nodata_is_another_result(rgb_model, rgb, tmp_path):
 
 
 def test_warnings_belong_to_the_result(point_model, cloud, tmp_path, run):
-    path = write_las(tmp_path / "a.laz", subset(cloud, slice(None, None, 20)))
+    path = write_las(tmp_path / "a.laz", subset(cloud, slice(None, None, 40)))
     for _ in range(2):
         status, out, err = run("predict", point_model.path, path, "--out", tmp_path / "out")
         assert status == 0 and err.count("points/m² and the model learned from") == 1

@@ -9,6 +9,7 @@ import numpy as np
 
 from newfound.core.classes import REMOVED
 from newfound.core.scene import Scene
+from newfound.core.settings import Training
 
 ANYWHERE = -100  # in place of a target: a crop round any element, each as likely as the next
 
@@ -18,9 +19,14 @@ class Changes:
     """What is done to crops as they are drawn."""
 
     augment: bool = True
+    variety: float = 0.0  # from 0 to 1: how often augmentation goes far, by thinning, levelling or dropping channels
     rescale: bool = False  # some objects change size, and become OTHER
     generated: float = 0.0  # the share of crops that get generated things, labelled OTHER
     inliers: bool = True  # whether those may include variants of a known class, labelled as that
+
+    @classmethod
+    def as_trained(cls, training: Training) -> "Changes":
+        return cls(variety=training.variety or 0, generated=training.generated or 0)
 
 
 UNCHANGED = Changes(augment=False)

@@ -14,7 +14,7 @@ class Defaults:
     conditional: bool  # whether it compares an element with its predicted class only
     smoothing: int  # rounds of averaging the score within objects
     diffusion: dict[str, float]  # further values of `Scene.pool`
+    brief_steps: int = 1  # a training of fewer has less variety in its crops, and no generated things
     # The default detector's training with generated things, for a kind that has them.
     generated: float = 0.0  # the share of crops that get some
-    generated_from_steps: int = 0  # a shorter training goes without
     generated_evidence: dict[str, float] = field(default_factory=dict)  # in place of `evidence`

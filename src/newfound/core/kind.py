@@ -22,7 +22,7 @@ from newfound.core.settings import Settings
 from newfound.core.source import Source
 
 Probe = Callable[[Source], float]
-"""The share of a small input that the model calls unknown."""
+"""How strange a small input is to the model, from 0 to 1."""
 
 
 @dataclass

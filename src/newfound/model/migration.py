@@ -58,7 +58,7 @@ def migrate(card: dict[str, Any], tensors: Tensors, version: int) -> tuple[dict[
     settings["detector_options"] = options
     settings["width"] = settings["width"] or _WIDTHS.get(settings["backbone"], 32)
     settings["training"] |= {name: settings["training"][name] or value for name, value in _TRAINING[kind].items()}
-    settings["training"]["generated"] = 0
+    settings["training"] |= {"generated": 0, "variety": 0}
     card["exhaustive"] = card["taught_other"]
     card["spec"] = _SPECS[kind] | card.pop("recipe")
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from newfound.core.backbone import Output
-from newfound.core.classes import NODATA, UNKNOWN, Class, Labelling
+from newfound.core.classes import NODATA, Class, Labelling
 from newfound.core.command import holding_warnings, one_command
 from newfound.core.compute import find_device
 from newfound.core.console import progress
@@ -124,13 +124,16 @@ class Model:
 
     def check(self, source: Source) -> None:
         """Refuse an input that cannot be what this model reads, and warn of one that is unlike it."""
-        self.kind.check(source, self._unknown_share)
+        self.kind.check(source, self._strangeness)
 
-    def _unknown_share(self, sample: Source) -> float:
+    def _strangeness(self, sample: Source) -> float:
+        """The share that is unknown. A cautious threshold is seldom passed, so then coming near it counts in part."""
         with holding_warnings([]):
             options = OutputOptions(self.classes, threshold(DEFAULT_FALSE_ALARMS))
-            codes = self._predicted(sample, self.extent(sample).shape, options).classes
-        return float((codes == UNKNOWN).sum() / max((codes != NODATA).sum(), 1))
+            result = self._predicted(sample, self.extent(sample).shape, options)
+        ratios = result.score[result.classes != NODATA] / options.threshold
+        strange = ratios.clip(max=1) if self.card.settings.training.generated else ratios > 1
+        return float(strange.sum() / max(len(strange), 1))
 
     def run(self, scene: Scene) -> tuple[Scene, Output, Tensor]:
         """The scene on the model's device, the network's output, and the score before calibration."""

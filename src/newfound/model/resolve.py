@@ -23,7 +23,9 @@ def resolve(settings: Settings, kind: type[Kind]) -> tuple[Settings, Scoring]:
     generated = _generated_share(settings, defaults, detector.fuses)
     if generated:
         defaults = replace(defaults, evidence=defaults.generated_evidence)
+    variety = min(1.0, (settings.steps or defaults.brief_steps) / defaults.brief_steps)
     chosen = {
+        "variety": variety if training.variety is None else training.variety,
         "generated": generated,
         "batch": training.batch or defaults.batch,
         "optimiser": training.optimiser or backbone.optimiser,
@@ -46,5 +48,5 @@ def _generated_share(settings: Settings, defaults: Defaults, is_default_detector
         raise NewfoundError("training.generated is for point clouds without inputs.preparation; leave it out")
     if given is not None:
         return given
-    is_long = settings.steps is None or settings.steps >= defaults.generated_from_steps
+    is_long = settings.steps is None or settings.steps >= defaults.brief_steps
     return defaults.generated if is_possible and is_default_detector and is_long else 0.0

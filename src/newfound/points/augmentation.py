@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from newfound.points.spec import PointSpec
 from newfound.points.store import HEIGHT, X, Y, Z, channel_columns
 
 _TILTED, _LEVELLED = 0.35, 0.3  # shares of the crops. Without level ones, a polder would pass for water
@@ -15,28 +16,28 @@ _NOISE_VOXELS = 0.05
 _TERRAIN_ERROR_VOXELS = 0.1
 
 
-def kept_share(points_per_column: float, rng: np.random.Generator) -> float:
+def kept_share(points_per_column: float, rng: np.random.Generator, variety: float) -> float:
     """Of a crop's points, as a sparser survey would have it."""
     least = np.clip(_FEWEST_IN_A_COLUMN / points_per_column, _THINNEST, 1)
-    return float(least ** rng.random()) if rng.random() < _THINNED else 1.0
+    return float(least ** rng.random()) if rng.random() < _THINNED * variety else 1.0
 
 
-def vary_site(table: np.ndarray, rng: np.random.Generator, zoom: float, voxel: float, channels: list[str]) -> None:
+def vary_site(table: np.ndarray, rng: np.random.Generator, variety: float, zoom: float, spec: PointSpec) -> None:
     """Another heading, size, slope and height, round the origin."""
     angle, mirror = rng.uniform(0, 2 * np.pi), int(rng.choice([-1, 1]))
     cos, sin = float(np.cos(angle)), float(np.sin(angle))
     x, y = table[:, X] * (mirror * zoom), table[:, Y] * zoom
     table[:, X], table[:, Y] = cos * x - sin * y, sin * x + cos * y
-    if normals := channel_columns(channels).get("normals"):
+    if normals := channel_columns(spec.channels).get("normals"):
         along, across = table[:, normals.start] * mirror, table[:, normals.start + 1].copy()
         table[:, normals.start], table[:, normals.start + 1] = cos * along - sin * across, sin * along + cos * across
 
     if (slope := rng.random()) < _TILTED:
         table[:, Z] += x * float(rng.normal(0, _TILT))
-    elif slope < _TILTED + _LEVELLED:
+    elif slope < _TILTED + _LEVELLED * variety:
         _level(table, fully=rng.random() < 0.6)
     stretch = float(np.expm1(rng.uniform(-_LOG_STRETCH, _LOG_STRETCH)))
-    growth = np.maximum(table[:, HEIGHT] - _FIXED_METRES / voxel, 0) * stretch
+    growth = np.maximum(table[:, HEIGHT] - _FIXED_METRES / spec.voxel, 0) * stretch
     table[:, Z] += growth
     table[:, HEIGHT] += growth
 
@@ -52,17 +53,17 @@ def _level(table: np.ndarray, fully: bool) -> None:
     table[:, Z] -= table[:, :2] @ slopes.astype(np.float32)
 
 
-def vary_sensor(table: np.ndarray, rng: np.random.Generator, channels: list[str]) -> None:
+def vary_sensor(table: np.ndarray, rng: np.random.Generator, variety: float, channels: list[str]) -> None:
     """Other noise, other responses, and at times no channels. A channel that is missing is zero."""
     if rng.random() < 0.5:
         noise = rng.standard_normal(len(table), np.float32) * float(rng.uniform(0, _NOISE_VOXELS))
         table[:, Z] += noise
         table[:, HEIGHT] += noise
     table[:, HEIGHT] += float(rng.normal(0, _TERRAIN_ERROR_VOXELS))
-    is_bare = rng.random() < _BARE
+    is_bare = rng.random() < _BARE * variety
     for name, columns in channel_columns(channels).items():
         values = table[:, columns]
-        if is_bare or rng.random() < _DROPPED:
+        if is_bare or rng.random() < _DROPPED * variety:
             values[:] = 0
         elif name == "intensity":
             values[:] = np.sign(values) * np.abs(values) ** float(rng.uniform(0.1, 1.3))

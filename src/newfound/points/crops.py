@@ -11,7 +11,7 @@ import numpy as np
 from newfound.core.classes import OTHER, Labelling
 from newfound.core.console import progress
 from newfound.core.counts import tally
-from newfound.core.crops import Changes, Crops, Places
+from newfound.core.crops import UNCHANGED, Changes, Crops, Places
 from newfound.core.graph import components, pick_objects
 from newfound.core.source import Source
 from newfound.points import augmentation, paper_crops
@@ -93,12 +93,12 @@ class PointCrops(Crops):
         return PointScene(self._changed_crop(rng, target, self.size, Changes(generated=1, inliers=False)), self.spec)
 
     def _changed_crop(self, rng: np.random.Generator, target: int, size: int, changes: Changes) -> np.ndarray:
-        table = self._crop(rng, target, size, changes.augment)
+        table = self._crop(rng, target, size, changes)
         if changes.generated and rng.random() < changes.generated:
             labels = {name: own for name, own in self._leader.generated().items() if changes.inliers or own == OTHER}
             table = add_things(table, draw_families(list(labels), rng), labels, self.spec, size, rng)
         if changes.augment:
-            augmentation.vary_sensor(table, rng, self.spec.channels)
+            augmentation.vary_sensor(table, rng, changes.variety, self.spec.channels)
         return table
 
     def generate_like(self, other: Crops) -> None:
@@ -115,7 +115,7 @@ class PointCrops(Crops):
         """Round each class in turn, without end."""
         rng = np.random.default_rng(0)
         for target in cycle(sorted(target for target in self.counts if target >= 0)):
-            yield self._crop(rng, target, self.size, augment=False)
+            yield self._crop(rng, target, self.size, UNCHANGED)
 
     def _paper_crop(self, rng: np.random.Generator, augment: bool) -> np.ndarray:
         """From any scene, whatever its classes."""
@@ -129,7 +129,8 @@ class PointCrops(Crops):
         table[:, :2] -= table[:, :2].min(axis=0)
         return table
 
-    def _crop(self, rng: np.random.Generator, target: int, size: int, augment: bool) -> np.ndarray:
+    def _crop(self, rng: np.random.Generator, target: int, size: int, changes: Changes) -> np.ndarray:
+        augment = changes.augment
         number, x, y = self.places.draw(target, rng)
         zoom = float(np.exp(rng.uniform(-0.25, 0.25))) if augment else 1.0
         reach = int(size / zoom * (0.71 if augment else 0.5)) + 1
@@ -137,15 +138,15 @@ class PointCrops(Crops):
         table, _ = self.stores[number].fetch(x - reach, y - reach, x + reach, y + reach)
         share = min(1.0, _POINTS_PER_CROP_COLUMN * (2 * reach) ** 2 / len(table))
         if augment:
-            share *= augmentation.kept_share(self.spec.density * self.spec.voxel**2, rng)
+            share *= augmentation.kept_share(self.spec.density * self.spec.voxel**2, rng, changes.variety)
         if share < 1 and len(table) > 1000:
             table = table[rng.random(len(table), np.float32) < share]
         table[:, :2] -= reach
         if augment:
-            augmentation.vary_site(table, rng, zoom, self.spec.voxel, self.spec.channels)
+            augmentation.vary_site(table, rng, changes.variety, zoom, self.spec)
         table[:, :2] += size / 2
         inside = in_square(table, size)
-        return table[inside] if inside.any() else self._crop(rng, target, size, augment=False)
+        return table[inside] if inside.any() else self._crop(rng, target, size, UNCHANGED)
 
     def close(self) -> None:
         for store in self.stores:

@@ -8,14 +8,14 @@ DEFAULTS = Defaults(
     crop=64,
     steps_per_root_crop=125,
     fewest_steps=1500,  # the generated things are as many and as varied for one room as for a town
-    # Without generated things, evidence that needs no training. It misses people, and flags the roofs of a new site.
+    # Without generated things, distances do most. They miss small things, and flag the roofs of a new site.
     # `other` then exists only with exhaustive labels, and is by far the best evidence.
-    evidence={"descriptors": 2, "outliers": 1, "other": 6},
+    evidence={"descriptors": 2, "features": 2, "outliers": 1, "other": 6},
     conditional=False,  # it raised the false alarms
     smoothing=14,  # about three voxels either way. From 6 to 22, the figures hardly differ
     diffusion={},  # voxels that do not touch exchange nothing, nor does the ground with what stands on it
+    brief_steps=500,  # after 100, the network cannot yet tell a tank from a house, nor a table without its colour
     generated=0.6,
-    generated_from_steps=500,  # after 100 steps the network cannot yet tell a tank from a house
     # `other` alone finds most things. Features add what was never generated, such as ditches, and energy small objects.
     generated_evidence={"features": 0.75, "energy": 0.3, "other": 1},
 )

@@ -18,10 +18,10 @@ from newfound.points.spec import PointSpec
 _PROBED_POINTS = 60_000
 _TALLEST_VOXELS = 50  # for a model before format 3, which does not say: 25 m for aerial lidar
 # Measured on French and Dutch tiles. In metres, none was taller than the training data's tallest. In feet, they
-# were 1.2 to 3 times as tall, and had 1.2 to 15 times the share of unknowns.
+# were 1.2 to 3 times as tall, and 1.2 to 15 times as strange to the model.
 _TALLER, _FAR_TALLER = 1.15, 1.5
-_STRANGE = 0.2  # the share of unknowns under which nothing is amiss
-_BETTER, _FAR_BETTER = 0.85, 0.6  # the share of unknowns in feet, against that in metres
+_STRANGE = 0.2  # the strangeness under which nothing is amiss
+_BETTER, _FAR_BETTER = 0.85, 0.6  # the strangeness in feet, against that in metres
 _SPARSER = 5  # feet that are read as metres make a cloud 11 times as sparse
 
 
@@ -55,9 +55,9 @@ def check_units(cloud: Cloud, spec: PointSpec, probe: Probe) -> None:
     what, option = ("coordinates", "feet") if all_in_feet else ("heights", "+feet")
     text = (
         f"{cloud.name}: its {what} may be in feet: things stand {tall:.0f} m tall against {tallest:.0f} m in training, "
-        f"and {strange:.0%} of a sample is unknown against {converted:.0%} in feet; give `{option}` {HOW_TO_GIVE}, "
+        f"and the model finds a sample more ordinary in feet; give `{option}` {HOW_TO_GIVE}, "
         "or `+metres` if they are metres"
     )
-    if converted <= _FAR_BETTER * strange and (all_in_feet or tall > _FAR_TALLER * tallest):
+    if converted <= _FAR_BETTER * strange and tall > _FAR_TALLER * tallest:
         raise NewfoundError(text)
     warn(text)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -174,7 +174,7 @@ def _train(model: Model, labels: NewLabels, options: Options, crops: Crops, taug
     rest += [UNLABELLED] * (2 * len(rest) or 1) * (UNLABELLED in crops.counts)
     centres = new * max(len(rest), 1) + rest * max(len(new), 1)
     # Generated things keep the old model's answer, so that it is not forgotten how they differ from every class.
-    reminders = Changes(generated=model.card.settings.training.generated or 0, inliers=False)
+    reminders = replace(Changes.as_trained(model.card.settings.training), inliers=False)
     steps = options.steps or _steps(model, labels, options.epochs)
     heads = [*([detector] if detector.tuning_share else []), *([student.other] if student.other else [])]
     phase = Phase(

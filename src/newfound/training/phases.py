@@ -49,9 +49,7 @@ def _closed_set_phase(data: PreparedData, network: Network, settings: Settings) 
         length,
         float(training.learning_rate or 0),
         training,
-        balanced(
-            data.crops, training.crops_per_device(), training.crop, changes=Changes(generated=training.generated or 0)
-        ),
+        balanced(data.crops, training.crops_per_device(), training.crop, changes=Changes.as_trained(training)),
         loss,
         [network.backbone, *([network.other] if network.other else [])],
         settings.seed,
@@ -77,10 +75,11 @@ def _tuning_phase(data: PreparedData, network: Network, settings: Settings, befo
     centres = (
         sorted(data.crops.counts.keys() - {REMOVED}) if options.unlabelled_crops else [ANYWHERE] * detector.random_crops
     )
+    changes = Changes(variety=training.variety or 0, rescale=detector.rescales_objects)
 
     def batch(rng: np.random.Generator) -> Scene:
         def draw(count: int) -> Scene:
-            return balanced(data.crops, count, training.crop, centres, Changes(rescale=detector.rescales_objects))(rng)
+            return balanced(data.crops, count, training.crop, centres, changes)(rng)
 
         return detector.batch(draw, training.crops_per_device())
 

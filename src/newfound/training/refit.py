@@ -47,7 +47,8 @@ def carry_bank(old: Model, student: Network, crops: Crops, checks: Crops, taught
             columns[name] = own + (moving(samples) @ (solver @ (after[name] - start).double())).float()
         return Samples(columns)
 
-    train = collect(student, balanced(crops, 2, None, taught), taught, SAMPLES, seed)
+    varied = Changes(variety=old.card.settings.training.variety or 0)
+    train = collect(student, balanced(crops, 2, None, taught, varied), taught, SAMPLES, seed)
     val = collect(student, balanced(checks, 1, None, taught, changes=UNCHANGED), taught, SAMPLES // 4, seed)
     return FeatureBank(
         Samples.join([carried(old.bank.train), train]).at_most(SAMPLES),

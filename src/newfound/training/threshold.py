@@ -29,7 +29,7 @@ def known_scores(model: Model, data: PreparedData) -> Known:
 def _on_varied_crops(model: Model, crops: Crops) -> Known:
     settings = model.card.settings
     count = min(int(settings.training.batch or 1), model.kind.defaults.batch)
-    draw = balanced(crops, count, settings.training.crop, changes=Changes(generated=settings.training.generated or 0))
+    draw = balanced(crops, count, settings.training.crop, changes=Changes.as_trained(settings.training))
 
     def score(number: int) -> ResultChunk:
         scene, output, raw = model.run(draw(np.random.default_rng([settings.seed, number, 2])))

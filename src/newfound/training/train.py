@@ -74,7 +74,7 @@ def _steps(data: PreparedData, settings: Settings) -> int:
 def _feature_bank(data: PreparedData, ready: Network, settings: Settings) -> FeatureBank:
     known, seed, crop = range(len(data.classes)), settings.seed, settings.training.crop
     count = min(int(settings.training.batch or 1), data.kind.defaults.batch)  # a cluster's batch need not fit here
-    as_trained = Changes(generated=settings.training.generated or 0)
+    as_trained = Changes.as_trained(settings.training)
     return FeatureBank(
         collect(ready, balanced(data.crops, count, crop, changes=as_trained), known, SAMPLES, seed),
         collect(ready, balanced(data.val_crops, count // 2 + 1, crop, changes=UNCHANGED), known, SAMPLES // 4, seed),
