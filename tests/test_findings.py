@@ -113,7 +113,7 @@ def test_scans_in_their_own_frames_are_laid_out_side_by_side(point_model, lidar,
 
 
 @pytest.mark.skipif(not shutil.which("ogrinfo"), reason="needs GDAL's programs")
-def test_decisions_made_with_gdal_survive_a_second_discover(point_model, lidar, tmp_path):
+def test_decisions_made_with_gdal_survive_a_second_discover(point_model, lidar, tmp_path, few_samples):
     newfound.discover(point_model, [lidar / "test.laz", lidar / "industrial.laz"], tmp_path)
     here, there = (
         next(row for row in read_findings(tmp_path) if row["file"] == name) for name in ("test.laz", "industrial.laz")

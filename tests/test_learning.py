@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import RASTER_CONFIG, made_once
-from helpers import arrays_of, fails_on_rasters
+from helpers import arrays_of
 
 import newfound
 from newfound.detectors.coreseg import Coreseg
@@ -39,7 +39,6 @@ def learn_tanks(model, folder):
     return newfound.load(out), *figures
 
 
-@fails_on_rasters("the detector knows the new class only as it looked in the district that taught it")
 def test_a_learned_class_is_no_longer_flagged_in_another_district(trained):
     _, _, before, after = learn_tanks(*trained)
     assert after["classes"]["storage_tank"]["false_alarms"] < 0.2 < before["recall"] and after["false_alarms"] < 0.05
@@ -89,6 +88,8 @@ def test_the_default_learner_finds_as_much_as_pdfs_from_partial_labels(point_mod
 
 def test_classes_are_learned_in_turn_and_the_rest_stay_unknown(lidar):
     model = newfound.train(lidar / "dataset.toml", hide="building,tree", steps=40)
+    ground = newfound.evaluate(model, lidar / "dataset.toml")
+    assert ground["false_alarms"] < 0.15 and ground["recall"] > 0.9  # though it never saw anything stand on it
     for name in ("tree", "building"):
         model, _ = newfound.learn(model, lidar / "dataset.toml", add=name)
         figures = newfound.evaluate(model, lidar / "dataset.toml")

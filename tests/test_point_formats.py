@@ -167,7 +167,7 @@ def test_a_truncated_file_is_named(tmp_path, name):
         newfound.info(tmp_path / name)
 
 
-def test_training_reads_labels_from_ply(lidar, tmp_path):
+def test_training_reads_labels_from_ply(lidar, tmp_path, few_samples):
     las = laspy.read(lidar / "val.laz")
     WRITERS["little.ply"](
         tmp_path / "a.ply", np.rec.fromarrays([*las.xyz.T, las.classification], names="x,y,z,scalar_Label")

@@ -142,7 +142,7 @@ def test_adjacent_files_give_each_other_context(point_model, cloud, clean, lidar
     assert errors[0] < errors[1] / 3
 
 
-def test_eight_bit_colour_in_sixteen_bit_fields_gives_the_same_labels(cloud, lidar, tmp_path):
+def test_eight_bit_colour_in_sixteen_bit_fields_gives_the_same_labels(cloud, lidar, tmp_path, few_samples):
     labels = np.array(laspy.read(lidar / "test.laz").classification)
     rgb = np.column_stack([labels * 3, 250 - labels * 3, cloud["intensity"] % 256]).astype(np.uint16)
     scene = {"xyz": cloud["xyz"], "rgb": rgb, "labels": labels}

@@ -82,7 +82,7 @@ def test_a_killed_run_resumes_to_the_same_model_even_with_another_detector(lidar
     assert sorted(path.name for path in tmp_path.iterdir()) == ["resumed.safetensors", "whole.safetensors"]
 
 
-def test_a_folder_trains_with_blocks_set_aside(lidar, tmp_path, capsys):
+def test_a_folder_trains_with_blocks_set_aside(lidar, tmp_path, capsys, few_samples):
     shutil.copy(lidar / "train.laz", tmp_path)
     model = newfound.train(tmp_path, steps=40, config=quick("points"))
     assert "set aside" in capsys.readouterr().err
@@ -239,7 +239,7 @@ def test_weights_that_cannot_be_downloaded_name_the_setting(imagery, monkeypatch
         newfound.train(imagery / "dataset.toml", steps=1)
 
 
-def test_coreseg_rebuilds_better_under_the_right_class(imagery, tmp_path):
+def test_coreseg_rebuilds_better_under_the_right_class(imagery, tmp_path, few_samples):
     config = RASTER_CONFIG | {"detector": "coreseg", "detector_options": {"steps": 120, "crop": 64, "width": 4}}
     model = newfound.train(imagery / "dataset.toml", steps=10, config=config)
     errors = newfound.evaluate(model, imagery / "dataset.toml", report=tmp_path / "r.html")["diagnostics"]

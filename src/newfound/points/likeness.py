@@ -16,7 +16,8 @@ from newfound.points.relief import FEWEST_POINTS, SAMPLED_POINTS, measure_relief
 from newfound.points.spec import PointSpec
 
 _PROBED_POINTS = 60_000
-_TALLEST_VOXELS = 50  # for a model before format 3, which does not say: 25 m for aerial lidar
+# For a model that does not say how tall things are: one before format 3, or one that knows only flat ground.
+_TALLEST_VOXELS, _FLAT_VOXELS = 50, 5  # 25 m and 2.5 m in aerial lidar
 # Measured on French and Dutch tiles. In metres, none was taller than the training data's tallest. In feet, they
 # were 1.2 to 3 times as tall, and 1.2 to 15 times as strange to the model.
 _TALLER, _FAR_TALLER = 1.15, 1.5
@@ -38,7 +39,9 @@ def check_units(cloud: Cloud, spec: PointSpec, probe: Probe) -> None:
     all_in_feet = place.crs is None and as_read.density < spec.density / _SPARSER
     to_metres = np.array([FOOT if all_in_feet else 1] * 2 + [FOOT])
     tall = measure_relief(xyz[:, usable] * FOOT, spec.voxel).tall / FOOT if all_in_feet else as_read.tall
-    tallest = spec.tallest or _TALLEST_VOXELS * spec.voxel
+    tallest = spec.tallest or 0
+    if tallest < _FLAT_VOXELS * spec.voxel:
+        tallest = _TALLEST_VOXELS * spec.voxel
     if tall <= _TALLER * tallest:
         return
 

@@ -28,6 +28,8 @@ def train_model(data: PreparedData, given: Settings, device_name: str | None) ->
     settings = settings.model_copy(update={"steps": _steps(data, settings)})
     exhaustive = OTHER in data.crops.counts
     taught_other = exhaustive or bool(settings.training.generated)
+    if len(data.classes) == 1 and not taught_other:
+        settings = _without_features(settings, given)
     say(f"Training {settings.backbone} for {settings.steps} steps on {device}; detector: {settings.detector}")
     with seeded(settings.seed):
         network = Network(data.kind, settings, scoring, len(data.classes), taught_other, fresh=True)
@@ -61,6 +63,13 @@ def train_model(data: PreparedData, given: Settings, device_name: str | None) ->
     model = Model(card, network, bank, device_name)
     model = model.calibrated(known_scores(model, data))
     return model, data.seconds + spared + time.monotonic() - start
+
+
+def _without_features(settings: Settings, given: Settings) -> Settings:
+    """One class alone trains nothing. Its features stay random, and would flag all that lies near an unknown."""
+    if "features" not in settings.detector_options.keys() - given.detector_options.keys():
+        return settings
+    return settings.model_copy(update={"detector_options": {**settings.detector_options, "features": 0}})
 
 
 def _steps(data: PreparedData, settings: Settings) -> int:
