@@ -20,7 +20,9 @@ from newfound.points.generated.placing import add_things
 from newfound.points.generated.site import Block, Site
 from newfound.points.spec import PointSpec
 from newfound.points.store import HEIGHT, TARGET, Z
+from newfound.scoring.calibration import Calibration, Known
 from newfound.training.muon import Muon
+from newfound.training.threshold import with_caution
 
 SIZE, GROUND, TANK = 48, 2, 64
 seeds = st.integers(0, 10_000)
@@ -168,6 +170,19 @@ def test_after_tanks_are_learned_cars_are_still_unknown(model, lidar, cloud, lab
     classes = learned.predict(parked).classes
     assert (classes[labels == TANK] == TANK).mean() > 0.8 and (classes[on_cars] == UNKNOWN).mean() > 0.7
     assert changed(classes[~on_cars], labels[~on_cars]) < 0.05
+
+
+@given(st.floats(0, 6), st.integers(0, 99))
+def test_caution_leaves_the_validation_data_between_an_eighth_of_the_false_alarms_and_all(shift, seed):
+    rng, count = np.random.default_rng(seed), 40_000
+
+    def known(raw):
+        return Known(raw, np.zeros(count, int), np.zeros(count, int), np.full(count, 1 / count), np.ones(1))
+
+    measured, varied = known(rng.normal(0, 1, count)), known(rng.normal(shift, 1, count))
+    score = Calibration.fit(with_caution(measured, [varied]), class_offsets=False)
+    alarms = (score(measured.raw, measured.closest) > -np.log10(0.02)).mean()
+    assert 0.002 < alarms < (0.022 if shift < 1 else 0.01)
 
 
 @pytest.mark.parametrize("config", [{"inputs": {"preparation": "pt-s3dis"}}, {"weights": "none"}])

@@ -33,9 +33,6 @@ class Known:
 
     def mixed(self, others: Sequence["Known"], share: float) -> "Known":
         """With further samples, which together get this share of the weight."""
-        others = [other for other in others if len(other.raw)]
-        if not others or not len(self.raw):
-            return self
         weights = [self.weights * (1 - share), *(other.weights * share / len(others) for other in others)]
         raw, labels, closest = (
             np.concatenate([vars(part)[name] for part in (self, *others)]) for name in ("raw", "labels", "closest")

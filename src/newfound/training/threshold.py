@@ -5,25 +5,41 @@ of the next site will. It is also clean: no known element there lies under or be
 crops with generated things in them stand in for other sites, and show every class even if validation lacks it.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from newfound.core.compute import in_threads
 from newfound.core.crops import Changes, Crops
 from newfound.core.results import ResultChunk
 from newfound.model.model import Model
-from newfound.scoring.calibration import Known, sample_known
+from newfound.scoring.calibration import DEFAULT_FALSE_ALARMS, Known, sample_known
 from newfound.training.prepared import PreparedData
 from newfound.training.sampling import balanced
 
 _VARIED_SHARE = 0.3  # of the weight, split between crops of the training and of the validation data
 _VARIED_BATCHES = 16  # of each
+# The false alarms that are left to the validation data. In one room, varied crops are far stranger than anything real:
+# without this bound, a quarter of an unknown person was flagged, and with it two thirds.
+_FEWEST_ALARMS = DEFAULT_FALSE_ALARMS / 8
 
 
 def known_scores(model: Model, data: PreparedData) -> Known:
     measured = model.known_scores(data.validation, [data.val_labelling] * len(data.validation))
     if not model.card.settings.training.generated:
         return measured
-    return measured.mixed([_on_varied_crops(model, crops) for crops in (data.crops, data.val_crops)], _VARIED_SHARE)
+    return with_caution(measured, [_on_varied_crops(model, crops) for crops in (data.crops, data.val_crops)])
+
+
+def with_caution(measured: Known, varied: Sequence[Known]) -> Known:
+    """The varied scores get their share of the weight, or as much of it as leaves the fewest alarms."""
+    varied = [own for own in varied if len(own.raw)]
+    if not varied or not len(measured.raw):
+        return measured
+    highest = np.quantile(measured.raw, 1 - _FEWEST_ALARMS, weights=measured.weights, method="inverted_cdf")
+    excess = np.mean([np.average(own.raw > highest, weights=own.weights) for own in varied]) - _FEWEST_ALARMS
+    spare = DEFAULT_FALSE_ALARMS - _FEWEST_ALARMS
+    return measured.mixed(varied, _VARIED_SHARE if _VARIED_SHARE * excess <= spare else float(spare / excess))
 
 
 def _on_varied_crops(model: Model, crops: Crops) -> Known:
