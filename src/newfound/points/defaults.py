@@ -17,5 +17,5 @@ DEFAULTS = Defaults(
     brief_steps=500,  # after 100, the network cannot yet tell a tank from a house, nor a table without its colour
     generated=0.6,
     # `other` alone finds most things. Features add what was never generated, such as ditches, and energy small objects.
-    generated_evidence={"features": 0.75, "energy": 0.3, "other": 1},
+    generated_evidence={"features": 0.75, "energy": 0.7, "other": 1},
 )
