@@ -180,9 +180,11 @@ def test_caution_leaves_the_validation_data_between_an_eighth_of_the_false_alarm
         return Known(raw, np.zeros(count, int), np.zeros(count, int), np.full(count, 1 / count), np.ones(1))
 
     measured, varied = known(rng.normal(0, 1, count)), known(rng.normal(shift, 1, count))
-    score = Calibration.fit(with_caution(measured, [varied]), class_offsets=False)
+    score = Calibration.fit(with_caution(measured, [varied], least_share=0), class_offsets=False)
     alarms = (score(measured.raw, measured.closest) > -np.log10(0.02)).mean()
     assert 0.002 < alarms < (0.022 if shift < 1 else 0.01)
+    score = Calibration.fit(with_caution(measured, [varied], least_share=0.08), class_offsets=False)
+    assert (score(varied.raw, varied.closest) > -np.log10(0.02)).mean() < 0.255  # 0.02 of the whole, at that share
 
 
 @pytest.mark.parametrize("config", [{"inputs": {"preparation": "pt-s3dis"}}, {"weights": "none"}])

@@ -10,6 +10,7 @@ from newfound.scoring.smoothing import Smoothing
 DENOISING_ROUNDS = 2  # of the rounds of smoothing, those that come before fusion
 # Evidence starts to count half a deviation above the known mean, and is all but ignored a deviation below it.
 STEEPNESS, SHIFT = 2.0, 1.0
+ALLOWANCE = 0.35  # about what a tenth of the density adds to the known points' highest scores
 
 
 class StageOptions(Schema):
@@ -36,7 +37,12 @@ class Scoring(BaseModel, extra="forbid"):
         denoising = min(DENOISING_ROUNDS, rounds)
         return cls(
             fusion=FusionSettings(
-                denoising=denoising, steepness=STEEPNESS, shift=SHIFT, by_class=with_generated, logarithm=with_generated
+                denoising=denoising,
+                steepness=STEEPNESS,
+                shift=SHIFT,
+                by_class=with_generated,
+                logarithm=with_generated,
+                allowance=ALLOWANCE,
             ),
             smoothing=Smoothing(rounds=rounds - denoising, diffusion=defaults.diffusion),
             class_offsets=options.class_offsets,

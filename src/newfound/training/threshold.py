@@ -6,6 +6,7 @@ crops with generated things in them stand in for other sites, and show every cla
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,16 +23,24 @@ _VARIED_BATCHES = 16  # of each
 # The false alarms that are left to the validation data. In one room, varied crops are far stranger than anything real:
 # without this bound, a quarter of an unknown person was flagged, and with it two thirds.
 _FEWEST_ALARMS = DEFAULT_FALSE_ALARMS / 8
+_LEAST_SHARE = (
+    0.15  # that they keep all the same. With less, a model of a uniform town flagged the ground round each car
+)
 
 
 def known_scores(model: Model, data: PreparedData) -> Known:
     measured = model.known_scores(data.validation, [data.val_labelling] * len(data.validation))
-    if not model.card.settings.training.generated:
+    changes = Changes.as_trained(model.card.settings.training)
+    is_bare = len(model.classes) == 1  # nothing stands beside the known class, so validation says little
+    if is_bare and not (changes.generated or model.card.settings.inputs.preparation):
+        changes = replace(changes, generated=model.kind.defaults.generated)
+    if not changes.generated:
         return measured
-    return with_caution(measured, [_on_varied_crops(model, crops) for crops in (data.crops, data.val_crops)])
+    varied = [_on_varied_crops(model, crops, changes) for crops in (data.crops, data.val_crops)]
+    return with_caution(measured, varied, _VARIED_SHARE if is_bare else _LEAST_SHARE)
 
 
-def with_caution(measured: Known, varied: Sequence[Known]) -> Known:
+def with_caution(measured: Known, varied: Sequence[Known], least_share: float) -> Known:
     """The varied scores get their share of the weight, or as much of it as leaves the fewest alarms."""
     varied = [own for own in varied if len(own.raw)]
     if not varied or not len(measured.raw):
@@ -39,13 +48,14 @@ def with_caution(measured: Known, varied: Sequence[Known]) -> Known:
     highest = np.quantile(measured.raw, 1 - _FEWEST_ALARMS, weights=measured.weights, method="inverted_cdf")
     excess = np.mean([np.average(own.raw > highest, weights=own.weights) for own in varied]) - _FEWEST_ALARMS
     spare = DEFAULT_FALSE_ALARMS - _FEWEST_ALARMS
-    return measured.mixed(varied, _VARIED_SHARE if _VARIED_SHARE * excess <= spare else float(spare / excess))
+    share = _VARIED_SHARE if _VARIED_SHARE * excess <= spare else float(spare / excess)
+    return measured.mixed(varied, max(share, least_share))
 
 
-def _on_varied_crops(model: Model, crops: Crops) -> Known:
+def _on_varied_crops(model: Model, crops: Crops, changes: Changes) -> Known:
     settings = model.card.settings
     count = min(int(settings.training.batch or 1), model.kind.defaults.batch)
-    draw = balanced(crops, count, settings.training.crop, changes=Changes.as_trained(settings.training))
+    draw = balanced(crops, count, settings.training.crop, changes=changes)
 
     def score(number: int) -> ResultChunk:
         scene, output, raw = model.run(draw(np.random.default_rng([settings.seed, number, 2])))
