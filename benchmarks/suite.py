@@ -1,10 +1,10 @@
-"""Runs every point-cloud scenario with one set of defaults, and prints the tables of docs/accuracy.md.
+"""Runs every scenario with one set of defaults, and prints the tables of docs/accuracy.md.
 
-    python benchmarks/suite.py DATA --out DIR [--split val] [--detectors fused,knn,msp] [--jobs 2]
+    python benchmarks/suite.py DATA --out DIR [--split val] [--only images] [--detectors fused,knn,msp] [--jobs 2]
 
-DATA holds the folders ign-lidarhd, dutch-city, powerline and robot-cell. Backbones are kept in DIR, so a change to the
-evidence, its weights or the smoothing is judged without training again. After a change to the code of training, give
-a new DIR.
+DATA holds the folders ign-lidarhd, dutch-city, powerline, robot-cell, dubai, flair and landsat. Backbones are kept in
+DIR, so a change to the evidence, its weights or the smoothing is judged without training again. After a change to the
+code of training, give a new DIR. Landsat has no validation split, so it is only scored with `--split test`.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import laspy
 import numpy as np
 import pandas as pd
+from few_labels import against_a_forest
 
 import newfound
 from newfound.core.classes import UNKNOWN, Class
@@ -29,6 +30,7 @@ from newfound.evaluation.evaluate import evaluate
 from newfound.scoring.calibration import DEFAULT_FALSE_ALARMS
 
 IGN, DUTCH, POWERLINE, ROBOT, SPARSE = "ign-lidarhd", "dutch-city", "powerline", "robot-cell", "sparse"
+DUBAI, FLAIR, LANDSAT = "dubai", "flair", "landsat"
 VEGETATION = ("low_vegetation", "medium_vegetation", "high_vegetation")
 OBJECTS = Class(
     name="objects", code=1, codes=(1,)
@@ -44,7 +46,7 @@ class Scenario(NamedTuple):
     scored: tuple[str, ...] = ()  # the hidden classes, unless given
 
 
-SCENARIOS = {
+POINTS = {
     "IGN: building": Scenario(IGN, ("building",)),
     "IGN: vegetation": Scenario(IGN, VEGETATION),
     "IGN: bridge": Scenario(IGN, (), scored=("bridge",)),
@@ -57,7 +59,25 @@ SCENARIOS = {
     "Robot cell: human": Scenario(ROBOT, ("human",)),
     "Robot cell: vehicle": Scenario(ROBOT, ("agv",)),
 }
-APART = {f"IGN at {SPARSE_DENSITY} points/m²: building": Scenario(SPARSE, ("building",))}  # not in the mean
+
+
+class Table(NamedTuple):
+    kind: str
+    scenarios: dict[str, Scenario]
+    apart: dict[str, Scenario]  # not in the mean
+
+
+def each_hidden(title: str, data: str, *names: str) -> Table:
+    hidden = {f"{title}: {name}": Scenario(data, (name,)) for name in names}
+    return Table("images", hidden, {f"{title}: nothing": Scenario(data, ())})
+
+
+TABLES = (
+    Table("points", POINTS, {f"IGN at {SPARSE_DENSITY} points/m²: building": Scenario(SPARSE, ("building",))}),
+    each_hidden("Dubai", DUBAI, "building", "land", "road", "vegetation", "water"),
+    each_hidden("FLAIR", FLAIR, "building", "water", "vineyard", "swimming_pool"),
+)
+SCENARIOS = {name: scenario for table in TABLES for name, scenario in (table.scenarios | table.apart).items()}
 
 
 def folder_of(name: str, options: argparse.Namespace) -> Path:
@@ -89,12 +109,15 @@ def measure(options: argparse.Namespace, training: tuple[str, tuple[str, ...]]) 
     )
     for run in runs:
         model = newfound.load(out / "models" / run["model"])
-        for name, scenario in (SCENARIOS | APART).items():
+        for name, scenario in SCENARIOS.items():
             if scenario[:2] == training:
                 row = {"scenario": name, "detector": run["method"], "seconds": run["train_seconds"]}
                 rows.append(row | scored(model, scenario, options))
         if training == (IGN, ()) and run is runs[0]:
-            rows[0]["reduced"] = on_reduced_tiles(model, folder_of(IGN, options) / options.split)
+            reduced = on_reduced_tiles(model, folder_of(IGN, options) / options.split)
+            rows.append({"title": "The IGN model on reduced tiles", "table": reduced})
+        if data == LANDSAT and run is runs[0]:
+            rows.append({"title": "Landsat", "table": against_a_forest(model, folder_of(LANDSAT, options))})
     return rows
 
 
@@ -138,15 +161,19 @@ def show(title: str, table: pd.DataFrame) -> None:
     print(f"\n{title}\n{table.to_string(float_format='{:.3f}'.format, na_rep='')}")
 
 
-def report(rows: list[dict[str, Any]]) -> None:
+def report(rows: list[dict[str, Any]], tables: list[Table]) -> None:
     columns = ["AUROC", "Avg. precision", "Recall", "False alarms", "Worst class", "mIoU", "seconds"]
-    for detector, own in pd.DataFrame(rows).groupby("detector", sort=False):
+    for detector, own in pd.DataFrame([row for row in rows if "scenario" in row]).groupby("detector", sort=False):
         own = own.set_index("scenario")
-        table = own.loc[list(SCENARIOS), columns].astype(float)
-        table.loc["Mean"] = table.mean()
-        show(str(detector), pd.concat([table, own.loc[list(APART), columns]]))
-        print("IoU as written, in Dutch cities:", own.loc["IGN model in Dutch cities: water", "as_written"])
-    show("The IGN model on reduced tiles", next(row["reduced"] for row in rows if "reduced" in row))
+        for table in tables:
+            figures = own.loc[list(table.scenarios), columns].astype(float)
+            figures.loc["Mean"] = figures.mean()
+            show(str(detector), pd.concat([figures, own.loc[list(table.apart), columns].astype(float)]))
+        if (dutch := "IGN model in Dutch cities: water") in own.index:
+            print("IoU as written, in Dutch cities:", own.loc[dutch, "as_written"])
+    for row in rows:
+        if "table" in row:
+            show(row["title"], row["table"])
 
 
 def main() -> None:
@@ -154,14 +181,19 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--split", default="val", help="design on val; test is for final figures")
+    parser.add_argument("--only", choices=("points", "images"))
     parser.add_argument("--detectors", default="fused", help="as for `newfound benchmark`")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="trainings at a time, on one core each")
     options = parser.parse_args()
-    write_sparse(options)
-    trainings = list(dict.fromkeys(scenario[:2] for scenario in (SCENARIOS | APART).values()))
+    tables = [table for table in TABLES if options.only in (None, table.kind)]
+    trainings = list(dict.fromkeys(own[:2] for table in tables for own in (table.scenarios | table.apart).values()))
+    if options.only != "images":
+        write_sparse(options)
+    if options.only != "points" and options.split == "test":
+        trainings.append((LANDSAT, ()))
     os.environ["OMP_NUM_THREADS"] = "1"  # so that the figures do not depend on the number of cores
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        report([row for rows in pool.map(partial(measure, options), trainings) for row in rows])
+        report([row for rows in pool.map(partial(measure, options), trainings) for row in rows], tables)
 
 
 if __name__ == "__main__":

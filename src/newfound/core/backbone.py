@@ -21,6 +21,7 @@ class Output:
     maps: list[Tensor] = field(default_factory=list)  # rasters: the encoder's stages, as images
     frozen: Tensor | None = None  # features of the scene's patches that training never changes
     other: Tensor | None = None  # the logit of "none of these", if exhaustive labels taught one
+    paths: list[Tensor] = field(default_factory=list)  # if `hidden` joins several: each, before its share is taken
 
     def detached(self) -> "Output":
         """The same values, through which no gradient reaches the backbone."""
@@ -31,6 +32,12 @@ class Output:
             return value.detach() if isinstance(value, Tensor) else value
 
         return Output(**{name: cut(value) for name, value in vars(self).items()})
+
+    def by_path(self, head: nn.Linear) -> list[Tensor]:
+        """What a layer that reads `hidden` would give if each path in turn had the whole share."""
+        paths = self.paths or [self.hidden]
+        weights = head.weight.split([path.shape[1] for path in paths], 1)
+        return [nn.functional.linear(path.float(), own, head.bias) for path, own in zip(paths, weights, strict=True)]
 
     def lifted(self, values: Tensor, level: int) -> Tensor:
         """Carry values from `level` to the scene's elements."""
@@ -63,6 +70,7 @@ class Backbone(nn.Module):
     classifier: nn.Linear
     map_widths: Sequence[int] = ()  # of `Output.maps`
     bands: int  # of the image that they were made from
+    path_shares: Tensor  # only where `Output.paths` has some
     # What training chooses unless the user does.
     learning_rate = 4e-3
     optimiser = "adamw"

@@ -59,6 +59,11 @@ class Crops(ABC):
     size: int  # of a crop by default, in voxels or pixels
     area: float  # of the inputs, in the same unit
 
+    @property
+    def labelled(self) -> int:
+        """The points or pixels that have a class."""
+        return sum(count for target, count in self.counts.items() if target >= 0)
+
     @abstractmethod
     def batch(self, rng: np.random.Generator, targets: Sequence[int], size: int, changes: Changes) -> Scene:
         """One crop round an element of each target."""

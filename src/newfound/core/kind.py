@@ -43,7 +43,7 @@ class Kind(ABC):
     name: ClassVar[str]
     elements: ClassVar[str]  # what its inputs are made of
     likely_causes: ClassVar[str]  # of an input's coming out mostly unknown
-    defaults: ClassVar[Defaults]
+    defaults: Defaults  # the class has the usual ones; a spec may call for others
     has_heights: ClassVar[bool]  # whether its elements lie at different heights
     has_classification: ClassVar[bool]  # whether its files have a field that --set-classification can fill
     repeats_shapes: ClassVar[bool]  # whether its tiles give the network tensors of the same few shapes

@@ -34,6 +34,8 @@ class Samples:
         patches = scene.patch_of(elements)
         columns = {"logits": output.logits[elements], "features": features(output)[elements]}
         columns |= {name: values[patches] for name, values in patch_columns(scene, output).items()}
+        if scene.spectrum is not None:
+            columns["spectrum"] = scene.spectrum[elements]
         if output.other is not None:
             columns["other"] = output.other[elements]
         floats = {name: values.float() for name, values in columns.items()}

@@ -31,6 +31,11 @@ class Scene(ABC):
         """Further descriptors of each patch by itself, where the first also take in its surroundings."""
         return None
 
+    @property
+    def spectrum(self) -> Tensor | None:
+        """Each element's own bands, whitened."""
+        return None
+
     def spread(self, values: Tensor) -> Tensor:
         """Carry (patches, C) values to the elements."""
         return values

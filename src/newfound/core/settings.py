@@ -68,6 +68,7 @@ class Training(Schema):
     epochs: PositiveInt | None = None  # in place of `steps`
     generated: Annotated[float, Field(ge=0, le=1)] | None = None  # points: the share of crops with generated things
     variety: Annotated[float, Field(ge=0, le=1)] | None = None  # points: how often crops are changed far
+    tune_encoder: bool | None = None  # rasters: whether a pretrained encoder's later layers are trained too
     loss: Literal["iou", "entropy"] = "iou"
     class_weights: dict[str, PositiveFloat] = {}
     optimiser: Literal["adamw", "adam", "sgd", "muon"] | None = None

@@ -75,6 +75,10 @@ class Fused(Detector):
         if "features" in read:
             patches["features"] = scene.condense(output.levels[0])
         elements = {"logits": output.logits, "features": output.levels[0]}
+        if scene.spectrum is not None:
+            elements["spectrum"] = scene.spectrum
+            if "spectrum" in read:
+                patches["spectrum"] = scene.condense(scene.spectrum)
         if output.other is not None:
             elements["other"] = output.other
         of_patches = list(self._measure(patches, per_patch=True).values())
@@ -82,7 +86,7 @@ class Fused(Detector):
         return torch.cat([*spread, *(own[:, None] for own in self._measure(elements, per_patch=False).values())], 1)
 
     def _measure(self, columns: Columns, per_patch: bool) -> dict[str, Tensor]:
-        if self.options.conditional and per_patch:
+        if self.options.conditional and (per_patch or "pixel" in self.weights):
             columns = {**columns, "shares": columns["logits"].T.contiguous().softmax(0).T}
         return {
             name: evidence(columns)

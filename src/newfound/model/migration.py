@@ -37,7 +37,9 @@ _FUSED_ON_RASTERS = {
 }
 _WIDTHS = {"stratified-transformer": 48, "stratified-transformer-large": 48, "unet": 64}  # and 32 for the others
 _TRAINING = {"points": {"batch": 4, "crop": 64}, "rasters": {"batch": 8, "crop": 224}}
-_SPECS = {"points": {"tallest": None, "encoding": 1}, "rasters": {"ground_metres": False, "usual": [], "darkest": []}}
+_RASTER_SPEC = {"ground_metres": False, "usual": [], "darkest": [], "whitening": None}
+_RASTER_SPEC |= dict.fromkeys(("by_pixel", "anchored", "follows_edges"), False)
+_SPECS = {"points": {"tallest": None, "encoding": 1}, "rasters": _RASTER_SPEC}
 _DIFFUSION = {"points": {}, "rasters": {"edge": 0.04, "conduction": 0.32, "leak": 0.013}}
 _DETECTOR = "network.detector."
 
@@ -53,13 +55,13 @@ def migrate(card: dict[str, Any], tensors: Tensors, version: int) -> tuple[dict[
     card["scoring"] = {
         "fusion": {"denoising": denoising, "steepness": 2.0, "shift": 1.0, "allowance": 0}
         | {"by_class": False, "logarithm": False},
-        "smoothing": {"rounds": rounds - denoising, "diffusion": _DIFFUSION[kind]},
+        "smoothing": {"rounds": rounds - denoising, "voting": 0, "diffusion": _DIFFUSION[kind]},
         "class_offsets": is_fused,
     }
     settings["detector_options"] = options
     settings["width"] = settings["width"] or _WIDTHS.get(settings["backbone"], 32)
     settings["training"] |= {name: settings["training"][name] or value for name, value in _TRAINING[kind].items()}
-    settings["training"] |= {"generated": 0, "variety": 0}
+    settings["training"] |= {"generated": 0, "variety": 0, "tune_encoder": True}
     card["exhaustive"] = card["taught_other"]
     card["spec"] = _SPECS[kind] | card.pop("recipe")
 

@@ -140,7 +140,9 @@ class Model:
         with torch.inference_mode():
             scene = scene.to(self.device)
             output = self.ready(scene)
-            return scene, output, self.ready.score(scene, output)
+            raw = self.ready.score(scene, output)
+            output.logits = self.ready.smoothing.vote(scene, output.logits)
+            return scene, output, raw
 
     def result(self, output: Output, raw: Tensor) -> SceneResult:
         score, logits = raw.float().cpu().numpy(), output.logits.cpu().numpy()

@@ -10,7 +10,7 @@ from newfound.detectors import DETECTORS
 from newfound.scoring.stages import Scoring, StageOptions
 
 
-def resolve(settings: Settings, kind: type[Kind]) -> tuple[Settings, Scoring]:
+def resolve(settings: Settings, kind: type[Kind] | Kind) -> tuple[Settings, Scoring]:
     """The settings with the detector's own options in full, and those of the later stages."""
     defaults, detector, where = kind.defaults, DETECTORS[settings.detector], f"options of {settings.detector}"
     if kind.name not in detector.kinds:

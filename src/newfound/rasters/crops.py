@@ -13,31 +13,32 @@ from torch.nn.functional import interpolate
 from newfound.core.classes import OTHER, REMOVED, UNLABELLED, Labelling
 from newfound.core.console import progress
 from newfound.core.counts import tally
-from newfound.core.crops import Changes, Crops, Places
+from newfound.core.crops import ANYWHERE, Changes, Crops, Places
 from newfound.core.graph import pick_objects
 from newfound.core.source import Source
 from newfound.core.spill import Spill
-from newfound.rasters.defaults import DEFAULTS
+from newfound.rasters.defaults import defaults_for
 from newfound.rasters.outliers import paint
 from newfound.rasters.scene import RasterScene
 from newfound.rasters.spec import RasterSpec, View, open_view
 
 _SQUARE = 128  # pixels to a side of a stored square
 _STRIP = 32  # squares read at once
+_OFF_CENTRE = 0.4  # of a crop's side: how far from its middle the pixel that it was drawn for may lie
 _LOG_ZOOMS = (-0.6, 0.5)  # a crop shows 0.55 to 1.65 times its side, as imagery of another resolution would
-_EXPOSURE, _TINT, _GAMMA = 0.12, 0.03, 0.15  # spreads of the logs: days and cameras differ more in light than in hue
+_LOG_ZOOMS_OF_KNOWN_SIZE = (-0.3, 0.3)  # such imagery is resampled, so only its objects' own sizes vary
+_EXPOSURE, _TINT, _GAMMA = 0.1, 0.02, 0.1  # spreads of the logs: days and cameras differ more in light than in hue
+_TINTED_BANDS = 6  # more bands share as much tint between them, or it would drown a fine spectrum's features
 _OUTLIERS, _OUTLIER_SIDE = 16, 96  # generated pictures in a batch, and their side in pixels
 
 
 class RasterCrops(Crops):
     """Squares of bands are stored as float16, with the targets as one more band and REMOVED on nodata."""
 
-    size = DEFAULTS.crop
-
     def __init__(self, sources: Sequence[Source], labelling: Labelling, spec: RasterSpec, scratch: Path | None) -> None:
-        self.spec = spec
+        self.spec, self.size = spec, defaults_for(spec).crop
         self.counts = {}
-        self.squares = Spill((np.float16, (len(spec.used) + 1, _SQUARE, _SQUARE)), scratch)
+        self.squares = Spill((np.float16, (spec.channels + 1, _SQUARE, _SQUARE)), scratch)
         self.grids: list[tuple[int, tuple[int, int]]] = []  # each input's first square, and its shape
         self.listed: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
         self.unmatched = Counter()
@@ -75,31 +76,40 @@ class RasterCrops(Crops):
         stack = torch.stack(crops)
         labels = stack[:, -1].short()
         valid = labels != REMOVED
-        return RasterScene(stack[:, :-1] * valid[:, None], valid, labels.where(valid, UNLABELLED), self.spec.cell)
+        return RasterScene(
+            stack[:, :-1] * valid[:, None], valid, labels.where(valid, UNLABELLED), self.spec.cell, self.spec.whitening
+        )
 
     def outliers(self, rng: np.random.Generator) -> RasterScene:
-        image = torch.stack([paint(rng, len(self.spec.used), _OUTLIER_SIDE) for _ in range(_OUTLIERS)])
+        image = torch.stack([paint(rng, self.spec.channels, _OUTLIER_SIDE) for _ in range(_OUTLIERS)])
         labels = torch.full(image[:, 0].shape, OTHER, dtype=torch.int16)
-        return RasterScene(image, labels == OTHER, labels, self.spec.cell)
+        return RasterScene(image, labels == OTHER, labels, self.spec.cell, self.spec.whitening)
 
     def _crop(self, rng: np.random.Generator, target: int, size: int, augment: bool) -> Tensor:
-        number, top, left = self.places.draw(target, rng)
-        _, shape = self.grids[number]
-        zooms = augment and not self.spec.flips_only
-        side = round(size * np.exp(rng.uniform(*_LOG_ZOOMS))) if zooms else size
-        middle = (corner + rng.integers(_SQUARE) for corner in (top, left))  # anywhere in the drawn square
-        top, left = (
-            int(np.clip(place - side // 2, 0, max(length - side, 0)))
-            for place, length in zip(middle, shape, strict=True)
-        )
+        number, *square = self.places.draw(target, rng)
+        side = round(size * self._zoom(rng)) if augment else size
+        middle = self._pixel_of(target, number, square, rng) + rng.uniform(-_OFF_CENTRE, _OFF_CENTRE, 2) * side
+        last_corner = np.maximum(np.subtract(self.grids[number][1], side), 0)
+        top, left = (middle - side / 2).clip(0, last_corner).astype(int).tolist()
         crop = self._read(number, top, left, side)
         if not augment:
             return crop
         crop = _turn_and_flip(_resize(crop, (size, size)), rng)
         if not self.spec.flips_only:
-            reads_height = self.spec.has_height and self.spec.used[-1] == self.spec.bands - 1
-            _vary_light(crop[: len(self.spec.used) - reads_height], rng)
+            _vary_light(crop[: self.spec.channels - self.spec.reads_height], rng, 0 if self.spec.by_pixel else _GAMMA)
         return crop
+
+    def _zoom(self, rng: np.random.Generator) -> float:
+        if self.spec.flips_only or self.spec.by_pixel:  # resampling would mix the pixels' spectra
+            return 1.0
+        return float(np.exp(rng.uniform(*_LOG_ZOOMS_OF_KNOWN_SIZE if self.spec.pixel_size else _LOG_ZOOMS)))
+
+    def _pixel_of(self, target: int, number: int, square: Sequence[int], rng: np.random.Generator) -> np.ndarray:
+        """The row and column of a random pixel of the target, in the square with this corner."""
+        (first, (_, columns)), (top, left) = self.grids[number], square
+        targets = self.squares.read(first + top // _SQUARE * math.ceil(columns / _SQUARE) + left // _SQUARE, 1)[0, -1]
+        found = np.flatnonzero(targets != REMOVED if target == ANYWHERE else targets == target)
+        return np.add(divmod(rng.choice(found), _SQUARE), (top, left))
 
     def _read(self, number: int, top: int, left: int, side: int) -> Tensor:
         """A square of one input, put together from the stored squares. What lies outside the input is REMOVED."""
@@ -125,10 +135,11 @@ def _turn_and_flip(crop: Tensor, rng: np.random.Generator) -> Tensor:
     return crop.flip(2) if rng.random() < 0.5 else crop
 
 
-def _vary_light(bands: Tensor, rng: np.random.Generator) -> None:
+def _vary_light(bands: Tensor, rng: np.random.Generator, gamma_spread: float) -> None:
     """Gamma, then exposure and tint, in place. Negative values keep their sign."""
-    gains = np.exp(rng.normal(0, _EXPOSURE) + rng.normal(0, _TINT, (len(bands), 1, 1)))
-    gamma = float(np.exp(rng.normal(0, _GAMMA)))
+    tint = _TINT * min(1, (_TINTED_BANDS / len(bands)) ** 0.5)
+    gains = np.exp(rng.normal(0, _EXPOSURE) + rng.normal(0, tint, (len(bands), 1, 1)))
+    gamma = float(np.exp(rng.normal(0, gamma_spread)))
     raised = bands.abs().add_(1e-6).log_().mul_(gamma).exp_()  # to the power of gamma
     bands.copy_(raised.copysign_(bands))
     bands *= torch.from_numpy(gains).float()

@@ -20,7 +20,7 @@ from newfound.core.side_files import GDAL_NOTES
 from newfound.core.source import Source
 from newfound.rasters.backbones import BACKBONES
 from newfound.rasters.crops import RasterCrops
-from newfound.rasters.defaults import DEFAULTS
+from newfound.rasters.defaults import DEFAULTS, defaults_for
 from newfound.rasters.labels import open_labels
 from newfound.rasters.likeness import check_likeness
 from newfound.rasters.opening import further_files, open_raster
@@ -43,6 +43,10 @@ class Rasters(Kind):
     )
     Spec = RasterSpec
     spec: RasterSpec
+
+    def __init__(self, spec: dict[str, Any]) -> None:
+        super().__init__(spec)
+        self.defaults = defaults_for(self.spec)
 
     @classmethod
     def survey(cls, sources: Sequence[Source], labelling: Labelling, settings: Settings) -> Self:
@@ -92,7 +96,9 @@ class Rasters(Kind):
         return BACKBONES[name if name in BACKBONES else "timm"]
 
     def backbone(self, settings: Settings, classes: int, fresh: bool) -> Backbone:
-        return self.backbone_class(str(settings.backbone))(len(self.spec.used), classes, settings, fresh)
+        name = str(settings.backbone)
+        chosen = BACKBONES["two-paths"] if self.spec.whitening and name not in BACKBONES else self.backbone_class(name)
+        return chosen(self.spec.channels, classes, settings, fresh)
 
     def crops(self, sources: Sequence[Source], labelling: Labelling, scratch: Path | None) -> RasterCrops:
         return RasterCrops(sources, labelling, self.spec, scratch)

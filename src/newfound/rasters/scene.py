@@ -12,6 +12,7 @@ from torch.nn.functional import avg_pool2d, interpolate, pad
 from newfound.core.classes import UNLABELLED
 from newfound.core.scene import Scene
 from newfound.rasters.descriptors import PATCH, box, describe, detail
+from newfound.rasters.spectrum import Whitening
 
 MULTIPLE = 32  # sizes are padded to this, the coarsest stride of any backbone
 _OFFSETS = [(down, across) for down in range(-2, 3) for across in range(-2, 3) if down**2 + across**2 <= 5]
@@ -48,9 +49,21 @@ def as_rgb(bands: Tensor) -> np.ndarray:
 class RasterScene(Scene):
     spare: "RasterScene | None" = None  # further crops, for a detector that compares against some
 
-    def __init__(self, image: Tensor, valid: Tensor, targets: Tensor | None, cell: int) -> None:
-        """The image is (crops, bands, rows, columns), from about 0 to 1, and zero on nodata."""
-        if any(margin := (0, -image.shape[3] % MULTIPLE, 0, -image.shape[2] % MULTIPLE)):
+    def __init__(
+        self,
+        image: Tensor,
+        valid: Tensor,
+        targets: Tensor | None,
+        cell: int,
+        whitening: Whitening | None = None,
+        lead: tuple[int, int] = (0, 0),
+    ) -> None:
+        """The image is (crops, bands, rows, columns), from about 0 to 1, and zero on nodata.
+
+        The scene starts `lead` rows and columns before it.
+        """
+        above, before = lead
+        if any(margin := (before, -(before + image.shape[3]) % MULTIPLE, above, -(above + image.shape[2]) % MULTIPLE)):
             # Repeating the edge keeps the network from seeing a border that the ground does not have.
             image, seen = (pad(image, margin, "replicate"), pad(valid[:, None].byte(), margin, "replicate")[:, 0] > 0)
             valid = pad(valid, margin)
@@ -59,7 +72,7 @@ class RasterScene(Scene):
             seen = valid
         self.image = image.contiguous(memory_format=torch.channels_last)
         self.seen = seen  # per pixel
-        self.cell = cell
+        self.cell, self.whitening = cell, whitening
         self.shape = image.shape[2] // cell, image.shape[3] // cell
         self.patch_shape = image.shape[2] // PATCH, image.shape[3] // PATCH
         self.valid = (
@@ -73,6 +86,23 @@ class RasterScene(Scene):
             self.labels = targets[:, cell // 2 :: cell, cell // 2 :: cell].flatten().long()
         size = self.shape[0] * self.shape[1]
         self.parts = [slice(start, start + size) for start in range(0, len(self), size)]
+
+    def blanked(self, maps: Tensor) -> Tensor:
+        """The same per-pixel maps, set to zero on nodata."""
+        return maps if self.seen.all() else maps.mul_(self.seen[:, None])
+
+    @cached_property
+    def colours(self) -> Tensor:
+        """(crops, bands, rows, columns): the mean of each cell's pixels that have data."""
+        means = resized(self.image, self.shape)
+        return means if self.seen.all() else means / resized(self.seen[:, None].float(), self.shape).clamp_min(1e-3)
+
+    @cached_property
+    def spectrum(self) -> Tensor | None:
+        if not self.whitening:
+            return None
+        has_data = flat(resized(self.seen[:, None].float(), self.shape)) > 0 if not self.seen.all() else 1
+        return self.whitening(flat(self.colours)) * has_data
 
     @cached_property
     def descriptors(self) -> Tensor:
@@ -124,16 +154,21 @@ class RasterScene(Scene):
 
     def pool(self, values: Tensor, rounds: int, diffusion: Mapping[str, float]) -> Tensor:
         """Values diffuse between adjacent cells, and hardly at all across a change of colour."""
-        colours, valid = resized(self.image, self.shape).clamp_min(0).sqrt(), self.valid.view(-1, *self.shape)
-        maps, ways = values.view(-1, *self.shape).clone(), []
+        colours = (
+            resized(self.image, self.shape).clamp_min(0).sqrt()
+            if self.spectrum is None
+            else as_maps(self.spectrum, self.shape)
+        )
+        valid, ways = self.valid.view(-1, *self.shape), []
+        maps = values.T.clone(memory_format=torch.contiguous_format).view(values.shape[1], -1, *self.shape)
         for axis, size in zip((1, 2), self.shape, strict=True):
             alike = (-colours.diff(dim=axis + 1).square().mean(1) / diffusion["edge"] ** 2).exp()
             both = valid.narrow(axis, 0, size - 1) & valid.narrow(axis, 1, size - 1)
             conduction = (diffusion["conduction"] * alike + diffusion["leak"]) * both
-            ways.append((maps.narrow(axis, 0, size - 1), maps.narrow(axis, 1, size - 1), conduction))
+            ways.append((maps.narrow(axis + 1, 0, size - 1), maps.narrow(axis + 1, 1, size - 1), conduction))
         for _ in range(rounds):
             for before, after, conduction in ways:
                 flow = (after - before).mul_(conduction)
                 before += flow
                 after -= flow
-        return maps.view(-1, 1)
+        return maps.flatten(1).T

@@ -1,5 +1,6 @@
 """How a model reads rasters, how that is chosen from the training data, and a raster as the model sees it."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,12 +16,17 @@ from newfound.core.settings import Inputs
 from newfound.core.source import Source
 from newfound.rasters.labels import Labels, open_labels
 from newfound.rasters.opening import open_raster
-from newfound.rasters.raster import Raster, Window, sample_windows
+from newfound.rasters.raster import Grid, Raster, Window, sample_windows
+from newfound.rasters.scene import MULTIPLE
+from newfound.rasters.spectrum import MOST_CHANNELS, Whitening, grouped
 
 _SAME_SIZE = 1.1  # pixel sizes within this factor are not resampled
 _MOST_ENLARGED, _MOST_REDUCED = 8, 64
 _SURVEYED_FILES = 32
 DARK_PERCENTILE = 1
+# Where pixels are this coarse, in metres, or have this many bands, a pixel tells much by itself, and is labelled alone.
+_COARSE, _MANY_BANDS = 4, 6
+_WHITENED_PIXELS = 100_000
 
 
 class RasterSpec(BaseModel):
@@ -37,6 +43,26 @@ class RasterSpec(BaseModel):
     ground_metres: bool = False
     usual: list[tuple[float, float]] = []  # of each used band: the range that nearly all training pixels lay in
     darkest: list[float] = []  # of each used band: the highest `DARK_PERCENTILE` of any training image
+    # Before format 3 there was none. Models then read every band apart, and labelled by context alone.
+    whitening: Whitening | None = None
+    by_pixel: bool = False  # whether a pixel tells enough by itself for the defaults that rely on it
+    anchored: bool = False  # whether cells lie at fixed places on the map
+    follows_edges: bool = False  # whether a pixel sides with the cells of its own colour
+
+    @property
+    def channels(self) -> int:
+        return len(self.whitening.mean) if self.whitening else len(self.used)
+
+    @property
+    def reads_height(self) -> bool:
+        return self.has_height and self.used[-1] == self.bands - 1
+
+    def scaled(self, values: np.ndarray, channels: int) -> Tensor:
+        """(channels, rows, columns) from about 0 to 1. The values, of all the input's bands, may be overwritten."""
+        image = torch.from_numpy(values[self.used] if len(self.used) < len(values) else values)
+        low = torch.tensor(self.low)[:, None, None]
+        image.sub_(low).mul_(1 / (torch.tensor(self.high)[:, None, None] - low)).clamp_(-1, 4)
+        return grouped(image, channels, self.reads_height)
 
     def __str__(self) -> str:
         size = f"pixel {self.pixel_size:.3g} m" if self.pixel_size else "no pixel size"
@@ -67,8 +93,14 @@ class View:
         )
         self.shape = rows, columns
         self.stretch = (raster.shape[0] / rows, raster.shape[1] / columns)  # the raster's pixels in one of the view's
-        self._low = torch.tensor(spec.low)[:, None, None]
-        self._gain = 1 / (torch.tensor(spec.high)[:, None, None] - self._low)
+        steps = [zoom if own != size else 1 for zoom, own, size in zip(zooms, self.shape, raster.shape, strict=True)]
+        self.lead = _lead(raster.grid, steps) if spec.anchored and raster.grid.is_placed else (0, 0)
+        self.padded_shape = rows + self.lead[0], columns + self.lead[1]
+
+    def scaled(self, values: np.ndarray) -> Tensor:
+        if self.spec.ground_metres:
+            values[-1] *= self.raster.height_metres
+        return self.spec.scaled(values, self.spec.channels)
 
     def read(self, top: int, left: int, rows: int, columns: int) -> tuple[Tensor, Tensor, Tensor | None]:
         """The bands, where they are valid, and the targets, cut off at the view's edge. Nodata is zero."""
@@ -80,18 +112,26 @@ class View:
             height, width = self.raster.shape
             window = Window(x, y, min(shape[1] * across, width - x), min(shape[0] * down, height - y))
         values, valid = self.raster.read(window, shape)
-        if self.spec.ground_metres:
-            values[-1] *= self.raster.height_metres
         targets = None
         if self.labels:
             found = self.labels.read(window, shape)
             valid &= found != REMOVED
             targets = torch.from_numpy(np.where(valid, found, np.int16(UNLABELLED)))
-        if len(self.spec.used) < len(values):
-            values = values[self.spec.used]
-        image, mask = torch.from_numpy(values), torch.from_numpy(valid)
-        image.sub_(self._low).mul_(self._gain).clamp_(-1, 4)
+        image, mask = self.scaled(values), torch.from_numpy(valid)
         return image if valid.all() else image.masked_fill_(~mask, 0), mask, targets
+
+
+def _lead(grid: Grid, zooms: Sequence[float]) -> tuple[int, int]:
+    """The view's rows and columns back to the last corner of a lattice that starts at the map's origin.
+
+    A network's strides then fall on the same ground, wherever the scene was cut.
+    """
+    column, row = ~grid.transform @ (0, 0)
+    # Corners often lie on whole, half or quarter pixels, where rounding must not depend on the last digit.
+    down, across = (
+        math.floor(0.37 - place * zoom) % MULTIPLE for place, zoom in zip((row, column), zooms, strict=True)
+    )
+    return down, across
 
 
 def _pixel_size(raster: Raster, spec: RasterSpec) -> tuple[float, float] | None:
@@ -162,17 +202,28 @@ def choose_spec(sources: Sequence[Source], labelling: Labelling, inputs: Inputs)
     if has_height and inputs.height_range:
         low[-1], high[-1] = inputs.height_range
     known = [float(np.sqrt(size[0] * size[1])) for size in sizes if size]
-    return RasterSpec(
+    pixel_size = inputs.pixel_size or (float(np.median(known)) if known else None)
+    is_own = not inputs.preparation
+    by_pixel = is_own and bool((pixel_size or 0) >= _COARSE or used[: bands - has_height].sum() >= _MANY_BANDS)
+    cell = inputs.cell or (1 if by_pixel else 4)
+    spec = RasterSpec(
         bands=bands,
         used=np.flatnonzero(used).tolist(),
         has_height=has_height,
         low=low[used].tolist(),
         high=high[used].tolist(),
-        pixel_size=inputs.pixel_size or (float(np.median(known)) if known else None),
+        pixel_size=pixel_size,
         flips_only=inputs.preparation == "coreseg",
-        cell=inputs.cell or 4,
-        tile=max(inputs.tile or 1024, 256),
+        cell=cell,
+        tile=max(inputs.tile or (640 if cell == 1 else 1024), 256),
         ground_metres=True,
         usual=usual.T[used].tolist(),
         darkest=darkest[used].tolist(),
+        by_pixel=by_pixel and cell == 1,
+        anchored=is_own,
+        follows_edges=is_own and cell > 1,
     )
+    if is_own:
+        some = pixels[:, :: -(-pixels.shape[1] // _WHITENED_PIXELS), None].astype(np.float32)
+        spec.whitening = Whitening.fit(spec.scaled(some, min(len(spec.used), MOST_CHANNELS))[..., 0].T)
+    return spec

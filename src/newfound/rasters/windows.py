@@ -9,14 +9,15 @@ import numpy as np
 
 from newfound.core.classes import NODATA, REMOVED
 from newfound.core.compute import in_threads
-from newfound.core.kernels import kernel
 from newfound.core.kind import Job
 from newfound.core.results import Placement, ResultChunk
 from newfound.rasters.raster import STRIP_ROWS, Raster, Window
-from newfound.rasters.scene import MULTIPLE, RasterScene, as_rgb, flat, resized
+from newfound.rasters.scene import MULTIPLE, RasterScene, as_rgb, flat
 from newfound.rasters.spec import RasterSpec, View, open_view
+from newfound.rasters.upsampling import follow_edges, interpolate
 
 OVERLAP = 128  # pixels that adjacent windows share: each drops the outer quarter, and the middle half is blended
+_SHARPENED_COLUMNS = 2048  # read at a time, so that memory does not grow with the width
 Span = tuple[int, int]
 
 
@@ -40,7 +41,7 @@ class _Blend:
 
     def __init__(self, columns: int) -> None:
         self.columns, self.first_row = columns, 0
-        self.sums: np.ndarray | None = None  # (rows, columns, logits + score + weight); None until a window has data
+        self.sums: np.ndarray | None = None  # (rows, columns, values); None until a window has data
 
     def add(self, values: np.ndarray, row: int, column: int) -> None:
         row -= self.first_row
@@ -58,50 +59,60 @@ class _Blend:
 
 def _places_among_cells(view: View, axis: int) -> np.ndarray:
     """For each pixel along an axis, where its centre lies, counted in cells from the first cell's centre."""
-    centres = (np.arange(view.raster.shape[axis]) + 0.5) / view.stretch[axis] / view.spec.cell - 0.5
-    return centres.clip(0, math.ceil(view.shape[axis] / view.spec.cell) - 1).astype(np.float32)
+    centres = ((np.arange(view.raster.shape[axis]) + 0.5) / view.stretch[axis] + view.lead[axis]) / view.spec.cell - 0.5
+    first, end = view.lead[axis] // view.spec.cell, math.ceil(view.padded_shape[axis] / view.spec.cell)
+    return centres.clip(first, end - 1).astype(np.float32)
 
 
 def predict_raster(job: Job, spec: RasterSpec) -> Iterator[ResultChunk]:
+    """Windows and cells are counted from the start of the view's lead."""
     with open_view(job.source, spec, job.labelling) as view:
         cell = spec.cell
-        down, across = (spans(size, spec.tile) for size in view.shape)
+        down, across = (spans(size, spec.tile) for size in view.padded_shape)
         windows = in_threads(partial(_label_window, job, view), product(down, across))
         rows, columns = _places_among_cells(view, 0), _places_among_cells(view, 1)
-        blend, written = _Blend(math.ceil(view.shape[1] / cell)), 0
+        results, colours = (_Blend(math.ceil(view.padded_shape[1] / cell)) for _ in range(2))
+        written = 0
         for top, bottom in down:
             for left, _ in across:
-                if (values := next(windows)) is not None:
+                for blend, values in zip((results, colours), next(windows), strict=False):
                     blend.add(values, top // cell, left // cell)
                 job.advance(1 / len(down) / len(across))
 
             ready = len(rows)
-            if bottom < view.shape[0]:  # whole strips of pixels, above what the next row of windows adds to
+            if bottom < view.padded_shape[0]:  # whole strips of pixels, above what the next row of windows adds to
                 last_final_cell = (bottom - OVERLAP) // cell - 1
                 ready = int(np.searchsorted(rows, last_final_cell)) // STRIP_ROWS * STRIP_ROWS
             for start in range(written, ready, STRIP_ROWS):
-                yield _strip(view, blend.sums, start, rows[start : start + STRIP_ROWS] - blend.first_row, columns)
+                own_rows = rows[start : start + STRIP_ROWS] - results.first_row
+                yield _strip(view, results.sums, colours.sums, start, own_rows, columns)
             written = max(written, ready)
             if written < len(rows):
-                blend.forget_above(int(rows[written]))
+                for blend in (results, colours):
+                    blend.forget_above(int(rows[written]))
 
 
-def _label_window(job: Job, view: View, where: tuple[Span, Span]) -> np.ndarray | None:
-    """(rows, columns, logits + score + weight) of the window's cells, weighted; None if it is all nodata."""
-    (top, bottom), (left, right) = where
-    image, valid, _ = view.read(top, left, bottom - top, right - left)
+def _label_window(job: Job, view: View, where: tuple[Span, Span]) -> list[np.ndarray]:
+    """The weighted results of the window's cells and, if edges are followed, their colours. Nothing for nodata."""
+    (top, bottom), (left, right) = (
+        np.subtract(span, lead).tolist() for span, lead in zip(where, view.lead, strict=True)
+    )
+    lead = max(-top, 0), max(-left, 0)
+    image, valid, _ = view.read(max(top, 0), max(left, 0), bottom - max(top, 0), right - max(left, 0))
     if not valid.any():
-        return None
+        return []
     cell = view.spec.cell
-    scene = RasterScene(image[None], valid[None], None, cell)
-    down, across = (_ramp(span, size, cell) for span, size in zip(where, view.shape, strict=True))
+    scene = RasterScene(image[None], valid[None], None, cell, view.spec.whitening, lead)
+    down, across = (_ramp(span, size, cell) for span, size in zip(where, view.padded_shape, strict=True))
     usable = scene.valid.numpy().reshape(scene.shape)
     own = np.zeros(scene.shape, bool)
     own[: len(down), : len(across)] = (down[:, None] >= 0.5) & (across >= 0.5)
     result = job.infer(scene, _placement(view, scene, top, left, (own & usable).ravel()))
-    values = np.concatenate([result.logits, result.score[:, None], np.ones((len(scene), 1), np.float32)], axis=1)
-    values = values.reshape(*scene.shape, -1)[: len(down), : len(across)]
-    return values * (down[:, None] * across * usable[: len(down), : len(across)])[..., None]
+    found = [np.concatenate([result.logits, result.score[:, None], np.ones((len(scene), 1), np.float32)], axis=1)]
+    if view.spec.follows_edges:
+        found.append(flat(scene.colours).numpy())
+    weights = (down[:, None] * across * usable[: len(down), : len(across)])[..., None]
+    return [values.reshape(*scene.shape, -1)[: len(down), : len(across)] * weights for values in found]
 
 
 def _placement(view: View, scene: RasterScene, top: int, left: int, own: np.ndarray) -> Placement:
@@ -123,7 +134,7 @@ def _placement(view: View, scene: RasterScene, top: int, left: int, own: np.ndar
         return rows[i] * raster.shape[1] + columns[j], elements[i, j]
 
     def appearance() -> np.ndarray:
-        return as_rgb(flat(resized(scene.image, scene.shape)))
+        return as_rgb(flat(scene.colours))
 
     def photo() -> tuple[np.ndarray, np.ndarray, int]:
         rows, columns = (
@@ -142,7 +153,9 @@ def _locate(raster: Raster, rows: np.ndarray, columns: np.ndarray) -> np.ndarray
     return np.stack([x, y, np.zeros(len(x))], axis=1)
 
 
-def _strip(view: View, sums: np.ndarray | None, top: int, rows: np.ndarray, columns: np.ndarray) -> ResultChunk:
+def _strip(
+    view: View, sums: np.ndarray | None, colours: np.ndarray | None, top: int, rows: np.ndarray, columns: np.ndarray
+) -> ResultChunk:
     raster = view.raster
     window = Window(0, top, len(columns), len(rows))
     valid = raster.valid(window)
@@ -151,47 +164,13 @@ def _strip(view: View, sums: np.ndarray | None, top: int, rows: np.ndarray, colu
         valid &= targets != REMOVED
     closest, score = np.full(valid.shape, NODATA, np.uint8), np.full(valid.shape, np.nan, np.float32)
     if sums is not None and len(sums):
-        _interpolate(sums, rows, columns, valid, closest, score)
+        interpolate(sums, rows, columns, valid, closest, score)
+        for left in range(0, len(columns), _SHARPENED_COLUMNS) if colours is not None else ():
+            part = slice(left, left + _SHARPENED_COLUMNS)
+            pixels = view.scaled(raster.read(Window(left, top, len(columns[part]), len(rows)))[0]).numpy()
+            follow_edges(sums, colours, pixels, rows, columns[part], left, closest, score)
 
     def xyz(index: np.ndarray) -> np.ndarray:
         return _locate(raster, top + index // len(columns) + 0.5, index % len(columns) + 0.5)
 
     return ResultChunk(closest, score, targets, xyz, window)
-
-
-@kernel
-def _interpolate(
-    sums: np.ndarray, rows: np.ndarray, columns: np.ndarray, valid: np.ndarray, closest: np.ndarray, score: np.ndarray
-) -> None:
-    """Bilinear, from cells to pixels: first down, into one line of cells, and then along that line."""
-    cells, depth = sums.shape[1:]
-    line = np.zeros((cells + 1, depth), np.float32)
-    best = np.zeros(cells + 1, np.uint8)
-    for i in range(len(rows)):
-        above = int(rows[i])
-        if above >= len(sums):
-            return
-        lower, below = rows[i] - np.float32(above), min(above + 1, len(sums) - 1)
-        mixed, upper_row, lower_row = line.ravel(), sums[above].ravel(), sums[below].ravel()
-        for k in range(cells * depth):
-            mixed[k] = upper_row[k] + (lower_row[k] - upper_row[k]) * lower
-        for cell in range(cells):
-            winner = 0
-            for k in range(1, depth - 2):
-                if line[cell, k] > line[cell, winner]:
-                    winner = k
-            best[cell] = winner
-        for j in range(len(columns)):
-            a = int(columns[j])
-            right = columns[j] - np.float32(a)
-            left = np.float32(1) - right
-            weight = line[a, depth - 1] * left + line[a + 1, depth - 1] * right
-            if valid[i, j] and weight > 0:
-                score[i, j] = (line[a, depth - 2] * left + line[a + 1, depth - 2] * right) / weight
-                winner = best[a]
-                # Between two cells of one class, that class wins, and the others need not be compared.
-                if winner != best[a + 1] or line[a, depth - 1] == 0:
-                    for k in range(depth - 2):
-                        if (line[a, k] - line[a, winner]) * left + (line[a + 1, k] - line[a + 1, winner]) * right > 0:
-                            winner = k
-                closest[i, j] = winner

@@ -44,7 +44,7 @@ class Scoring(BaseModel, extra="forbid"):
                 logarithm=with_generated,
                 allowance=ALLOWANCE,
             ),
-            smoothing=Smoothing(rounds=rounds - denoising, diffusion=defaults.diffusion),
+            smoothing=Smoothing(rounds=rounds - denoising, voting=defaults.voting, diffusion=defaults.diffusion),
             class_offsets=options.class_offsets,
         )
 

@@ -35,12 +35,15 @@ def _closed_set_phase(data: PreparedData, network: Network, settings: Settings) 
 
     def loss(scene: Scene) -> Tensor:
         output = network.backbone(scene)
-        logits, labels = output.logits, scene.labels
+        of_paths, labels = (
+            output.by_path(network.backbone.classifier) if output.paths else [output.logits],
+            scene.labels,
+        )
         if network.other:
-            labels = labels.where(labels != OTHER, logits.shape[1])
-            logits = torch.cat([logits, network.other(output.hidden)], 1)
-        targets = one_hot(labels, logits.shape[1]) * weights[:, None].to(logits.device)
-        return segmentation_loss(logits, targets, with_iou=training.loss == "iou")
+            labels = labels.where(labels != OTHER, len(data.classes))
+            of_paths = [torch.cat(both, 1) for both in zip(of_paths, output.by_path(network.other), strict=True)]
+        targets = one_hot(labels, len(weights)) * weights[:, None].to(labels.device)
+        return torch.stack([segmentation_loss(own, targets, with_iou=training.loss == "iou") for own in of_paths]).sum()
 
     share = (network.detector.tuning_share and network.detector.options.starts_at) or 1
     return Phase(

@@ -7,12 +7,13 @@ from newfound.core.compute import find_device, seeded
 from newfound.core.console import say
 from newfound.core.crops import UNCHANGED, Changes
 from newfound.core.samples import FeatureBank
-from newfound.core.settings import Settings
+from newfound.core.settings import Settings, Training
 from newfound.model.file import Card, lineage_step
 from newfound.model.model import Model
 from newfound.model.network import Network
 from newfound.model.resolve import resolve
 from newfound.training.loop import run_phase
+from newfound.training.paths import weigh_paths
 from newfound.training.phases import training_phases
 from newfound.training.prepared import PreparedData
 from newfound.training.sampling import SAMPLES, balanced, collect
@@ -24,8 +25,8 @@ _MOST_STEPS = 50_000
 def train_model(data: PreparedData, given: Settings, device_name: str | None) -> tuple[Model, float]:
     """The model, and the seconds that it would have taken with nothing prepared or trained before."""
     device, start = find_device(device_name), time.monotonic()
-    settings, scoring = resolve(given, type(data.kind))
-    settings = settings.model_copy(update={"steps": _steps(data, settings)})
+    settings, scoring = resolve(given, data.kind)
+    settings = settings.model_copy(update={"steps": _steps(data, settings), "training": _training(data, settings)})
     exhaustive = OTHER in data.crops.counts
     taught_other = exhaustive or bool(settings.training.generated)
     if len(data.classes) == 1 and not taught_other:
@@ -36,6 +37,8 @@ def train_model(data: PreparedData, given: Settings, device_name: str | None) ->
         spared, backbone_key = 0.0, ""
         for phase, key in training_phases(data, network, settings):
             spared += run_phase(network, phase, device, data.work / key)
+            if not backbone_key:
+                weigh_paths(network, data, settings, device)
             backbone_key = key if network.backbone in phase.trained else backbone_key
         if backbone_key in data.banks:
             spared += data.banks[backbone_key][1]
@@ -70,6 +73,12 @@ def _without_features(settings: Settings, given: Settings) -> Settings:
     if "features" not in settings.detector_options.keys() - given.detector_options.keys():
         return settings
     return settings.model_copy(update={"detector_options": {**settings.detector_options, "features": 0}})
+
+
+def _training(data: PreparedData, settings: Settings) -> Training:
+    if settings.training.tune_encoder is not None:
+        return settings.training
+    return settings.training.model_copy(update={"tune_encoder": data.crops.labelled >= data.kind.defaults.tuned_from})
 
 
 def _steps(data: PreparedData, settings: Settings) -> int:

@@ -7,5 +7,5 @@ from newfound.core.backbone import Backbone
 from newfound.core.registry import Registry
 
 BACKBONES: Registry[type[Backbone]] = Registry(
-    "raster backbone", __name__, {"unet": "unet:UNet", "timm": "encoder:TimmNet"}
+    "raster backbone", __name__, {"unet": "unet:UNet", "timm": "encoder:TimmNet", "two-paths": "two_paths:TwoPaths"}
 )

@@ -36,7 +36,7 @@ class TimmNet(Backbone):
     """The encoder sees the first three bands; every band also goes straight to each level of the decoder.
 
     A pretrained encoder's layers down to stride 8 stay frozen. Their features keep what the known classes
-    do not need, which is what tells an unknown apart.
+    do not need, which is what tells an unknown apart. The later layers are trained only with `tune_encoder`.
     """
 
     learning_rate = 3e-3
@@ -63,6 +63,7 @@ class TimmNet(Backbone):
         self.classifier = nn.Linear(widths[0], classes)
         self.register_buffer("mean", torch.tensor([*_MEAN, *[0.45] * bands][:bands])[:, None, None], persistent=False)
         self.freezes = settings.weights != "none"
+        self.is_tuned = bool(settings.training.tune_encoder) or not self.freezes
         self._early: list[nn.Module] | None = None
         self.to(memory_format=torch.channels_last)
 
@@ -71,11 +72,11 @@ class TimmNet(Backbone):
 
     def train(self, mode: bool = True) -> Self:
         if mode and self.freezes and self._early is None:
-            self._early = self._early_layers()
+            self._early = self._early_layers() if self.is_tuned else [self.encoder]
         super().train(mode)
         for layer in self._early or ():
             layer.requires_grad_(False).eval()
-        for layer in self.encoder.modules():
+        for layer in self.encoder.modules() if self.is_tuned else ():
             # On a CPU, the gradients of depthwise kernels would take longer than all the rest together.
             if type(layer) in (nn.Conv2d, _Float32Convolution) and layer.groups > 1:
                 layer.requires_grad_(not self.freezes)
@@ -98,15 +99,27 @@ class TimmNet(Backbone):
         last = str(getattr(self.encoder, "output_fmt", "")).endswith("NHWC")
         return [item.permute(0, 3, 1, 2) for item in maps] if last else maps
 
+    @staticmethod
+    def _three_bands(image: Tensor) -> Tensor:
+        return image if image.shape[1] == 3 else image[:, [0, 1, 2] if image.shape[1] > 3 else [0, 0, 0]]
+
+    def _inputs(self, scene: RasterScene) -> tuple[Tensor, Tensor]:
+        """The picture that the encoder sees, and the bands that go straight to the decoder."""
+        image = scene.blanked((scene.image - self.mean).mul_(1 / _DEVIATION))
+        return self._three_bands(image), image
+
     def forward(self, scene: RasterScene) -> Output:
-        image = (scene.image - self.mean).mul_(1 / _DEVIATION)
-        if not scene.seen.all():
-            image *= scene.seen[:, None]
-        bands = image.shape[1]
-        maps = self._encode(image if bands == 3 else image[:, [0, 1, 2] if bands > 3 else [0, 0, 0]])
-        shapes = [(image.shape[2] // stride, image.shape[3] // stride) for stride in _STRIDES]
+        output = self._context(scene)
+        output.logits = self.classifier(output.hidden)
+        return output
+
+    def _context(self, scene: RasterScene) -> Output:
+        """All but the logits."""
+        picture, bands = self._inputs(scene)
+        maps = self._encode(picture)
+        shapes = [(picture.shape[2] // stride, picture.shape[3] // stride) for stride in _STRIDES]
         stages = [resized(maps[stage], shape) for stage, shape in zip(self.stages, shapes, strict=True)]
-        pooled = [resized(image, shapes[0])]
+        pooled = [resized(bands, shapes[0])]
         for shape in shapes[1:]:
             pooled.append(resized(pooled[-1], shape))
         decoded: list[Tensor] = []
@@ -122,7 +135,7 @@ class TimmNet(Backbone):
             flat(torch.cat([resized(stage, scene.patch_shape) for stage in stages[:2]], 1)) if self.freezes else None
         )
         mapped = [maps[stage] for stage in self.map_stages]
-        return Output(self.classifier(levels[0]), levels[0], levels, flat(stages[-1]), lifts, mapped, early)
+        return Output(torch.empty(0), levels[0], levels, flat(stages[-1]), lifts, mapped, early)
 
 
 def _nearest_stage(strides: list[int], stride: int) -> int:

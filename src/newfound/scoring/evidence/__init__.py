@@ -10,6 +10,8 @@ EVIDENCE: Registry[type[Evidence]] = Registry(
         "descriptors": "descriptors:Descriptors",
         "frozen": "frozen:FrozenFeatures",
         "details": "details:Details",
+        "spectrum": "spectrum:Spectrum",
+        "pixel": "pixel:Pixel",
         "features": "features:LearnedFeatures",
         "outliers": "outliers:Outliers",
         "energy": "energy:Energy",

@@ -1,0 +1,45 @@
+"""An encoder's view of the surroundings, beside a direct path from each element's own spectrum to its label."""
+
+import torch
+from torch import Tensor, nn
+
+from newfound.core.backbone import Output
+from newfound.core.settings import Settings
+from newfound.rasters.backbones.encoder import TimmNet
+from newfound.rasters.scene import RasterScene, as_maps
+
+_SPECTRUM_WIDTHS = (64, 16)
+
+
+class TwoPaths(TimmNet):
+    """Each path is trained to label by itself, and validation then sets their shares.
+
+    Context tells a roof from a road, but with a few drawn patches it learns where those are, not what they are.
+    """
+
+    def __init__(self, bands: int, classes: int, settings: Settings, fresh: bool = True) -> None:
+        super().__init__(bands, classes, settings, fresh)
+        wide, narrow = _SPECTRUM_WIDTHS
+        self.spectrum = nn.Sequential(nn.Linear(bands, wide), nn.ReLU(True), nn.Linear(wide, narrow), nn.SiLU())
+        self.widths = [self.widths[0] + narrow, *self.widths[1:]]
+        self.classifier = nn.Linear(self.widths[0], classes)
+        self.register_buffer("path_shares", torch.tensor([0.5, 0.5]))
+        own = self.encoder.pretrained_cfg
+        self.register_buffer("picture_mean", torch.tensor(own["mean"]).expand(3).clone()[:, None, None])
+        self.register_buffer("picture_gain", 1 / torch.tensor(own["std"]).expand(3)[:, None, None])
+
+    def rate_factor(self, name: str) -> float:
+        return 3.0 if name.startswith("spectrum") else super().rate_factor(name)  # small, and without batch norms
+
+    def _inputs(self, scene: RasterScene) -> tuple[Tensor, Tensor]:
+        assert scene.spectrum is not None
+        picture = (self._three_bands(scene.image) - self.picture_mean).mul_(self.picture_gain)
+        return scene.blanked(picture), as_maps(scene.spectrum, scene.shape)
+
+    def forward(self, scene: RasterScene) -> Output:
+        output = self._context(scene)
+        output.paths = [output.hidden, self.spectrum(scene.spectrum)]
+        shares = self.path_shares.to(output.hidden.dtype)
+        output.hidden = torch.cat([path * share for path, share in zip(output.paths, shares, strict=True)], 1)
+        output.levels[0], output.logits = output.hidden, self.classifier(output.hidden)
+        return output

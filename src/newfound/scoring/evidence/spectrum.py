@@ -1,0 +1,5 @@
+from newfound.scoring.evidence.distance import Distance
+
+
+class Spectrum(Distance):
+    reads = "spectrum"
