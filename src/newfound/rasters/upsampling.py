@@ -78,15 +78,17 @@ def follow_edges(
                 continue
             mixed[:] = 0
             lower, right = rows[i] - above, columns[j] - before
-            for row, down in ((above, 1 - lower), (below, lower)):
-                for column, across in ((before, 1 - right), (min(before + 1, end - 1), right)):
-                    if (weight := sums[row, column, -1]) > 0:
-                        difference = np.float32(0)
-                        for band in range(len(pixels)):
-                            difference += (pixels[band, i, j] - colours[row, column, band] / weight) ** 2
-                        pull = np.float32((down * across + _LEAST_PULL) / (_ALIKE**2 + difference / len(pixels)))
-                        for k in range(len(mixed)):
-                            mixed[k] += pull * sums[row, column, k]
+            for corner in range(4):
+                row, down = (below, lower) if corner >= 2 else (above, 1 - lower)
+                column, across = (min(before + 1, end - 1), right) if corner % 2 else (before, 1 - right)
+                weight, difference = sums[row, column, -1], 0.0
+                if weight == 0:
+                    continue
+                for band in range(len(pixels)):
+                    difference += (pixels[band, i, j] - colours[row, column, band] / weight) ** 2
+                pull = np.float32((down * across + _LEAST_PULL) / (_ALIKE**2 + difference / len(pixels)))
+                for k in range(len(mixed)):
+                    mixed[k] += pull * sums[row, column, k]
             closest[i, left + j], score[i, left + j] = _winner(mixed), mixed[-2] / mixed[-1]
 
 
