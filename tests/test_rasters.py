@@ -22,6 +22,7 @@ from newfound.core.source import LabelFile, Source
 from newfound.rasters.labels import open_labels
 from newfound.rasters.opening import open_raster
 from newfound.rasters.raster import Window
+from newfound.rasters.upsampling import follow_edges, interpolate
 from newfound.rasters.windows import _ramp, spans
 
 RED, GREEN, BLUE, ALPHA = ColorInterp.red, ColorInterp.green, ColorInterp.blue, ColorInterp.alpha
@@ -101,6 +102,39 @@ def test_shifting_the_window_grid_leaves_no_seam(rgb_model, imagery):
     difference = whole.score - tiled.score
     steps = [np.abs(np.diff(difference, axis=axis)).mean(1 - axis).max() for axis in (0, 1)]  # along any row or column
     assert np.abs(difference).mean() < 0.03 and max(steps) < 0.02
+
+
+@pytest.mark.parametrize(("top", "left"), [(1, 1), (14, 35)])
+def test_labels_do_not_depend_on_where_a_scene_was_cut(rgb_model, rgb, clean, tmp_path, top, left):
+    cut = write_tif(tmp_path / "a.tif", rgb[:, top:, left:], transform=GRID @ Affine.translation(left, top))
+    (classes, score), inside = predict_tif(rgb_model, cut), np.s_[64:, 64:]
+    assert (classes != clean.classes[top:, left:])[inside].mean() < 0.002
+    assert np.median(np.abs(score - clean.score[top:, left:])[inside]) < 0.005
+
+
+@given(st.floats(0, 2 * np.pi), st.floats(0.1, 0.8))
+def test_classes_and_scores_change_at_the_pixel_where_the_colour_does(angle, contrast):
+    rows, columns = np.indices((64, 64)) - 30.3
+    truth = (rows * np.cos(angle) + columns * np.sin(angle) > 0) | (np.abs(columns - 15) < 2.5)  # a shore, and a road
+    share = truth.reshape(16, 4, 16, 4).mean((1, 3), dtype=np.float32)
+    sums, places = (
+        np.dstack([1 - share, share, 3 * share, share**0]),
+        ((np.arange(64) - 1.5) / 4).clip(0, 15).astype("f4"),
+    )
+    closest, score = np.zeros((64, 64), np.uint8), np.zeros((64, 64), np.float32)
+    interpolate(sums, places, places, np.ones((64, 64), bool), closest, score)
+    blurred = np.abs(score - 3 * truth).mean()
+    follow_edges(
+        sums,
+        np.float32(contrast) * share[..., None],
+        np.float32(contrast) * truth[None],
+        places,
+        places,
+        0,
+        closest,
+        score,
+    )
+    assert (closest != truth).mean() < 0.004 and np.abs(score - 3 * truth).mean() < 0.7 * blurred
 
 
 @pytest.mark.parametrize("grid", [GRID @ Affine.rotation(30), GRID @ Affine.scale(1, -1), GRID @ Affine.scale(1, 1.05)])

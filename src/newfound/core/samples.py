@@ -20,12 +20,14 @@ def features(output: Output, levels: int = FEATURE_LEVELS) -> Tensor:
 def patch_columns(scene: Scene, output: Output) -> dict[str, Tensor]:
     """What describes each patch without training having shaped it."""
     columns = {"descriptors": scene.descriptors, "details": scene.details, "frozen": output.frozen}
+    if output.frozen is not None and scene.spectrum is not None:  # older models have neither spectrum nor use for it
+        columns["surroundings"] = scene.around(output.frozen)
     return {name: values for name, values in columns.items() if values is not None}
 
 
 @dataclass
 class Samples:
-    """Columns: `labels`, `logits`, `features`, `descriptors`, and if there are any, `details`, `frozen` and `other`."""
+    """Columns: `labels`, `logits`, `features`, and those of `patch_columns`; `spectrum` and `other` if there are."""
 
     columns: dict[str, Tensor]
 

@@ -44,6 +44,10 @@ class Scene(ABC):
         """Average (N, C) values over each patch."""
         return values
 
+    def around(self, values: Tensor) -> Tensor:
+        """Average (patches, C) values over each patch's surroundings."""
+        return self.smooth(values)
+
     def patch_of(self, elements: Tensor) -> Tensor:
         return elements
 

@@ -69,7 +69,7 @@ class Fused(Detector):
 
     def evidence(self, scene: Scene, output: Output) -> Tensor:
         read = {evidence.reads for evidence in self.kinds_of_evidence.values() if evidence.per_patch}
-        patches = {"logits": scene.condense(output.logits)}
+        patches = {"logits": scene.condense(output.logits)} if read else {}
         if read - {"features"}:
             patches |= patch_columns(scene, output)
         if "features" in read:
@@ -77,8 +77,6 @@ class Fused(Detector):
         elements = {"logits": output.logits, "features": output.levels[0]}
         if scene.spectrum is not None:
             elements["spectrum"] = scene.spectrum
-            if "spectrum" in read:
-                patches["spectrum"] = scene.condense(scene.spectrum)
         if output.other is not None:
             elements["other"] = output.other
         of_patches = list(self._measure(patches, per_patch=True).values())
@@ -86,10 +84,11 @@ class Fused(Detector):
         return torch.cat([*spread, *(own[:, None] for own in self._measure(elements, per_patch=False).values())], 1)
 
     def _measure(self, columns: Columns, per_patch: bool) -> dict[str, Tensor]:
-        if self.options.conditional and (per_patch or "pixel" in self.weights):
-            columns = {**columns, "shares": columns["logits"].T.contiguous().softmax(0).T}
-        return {
-            name: evidence(columns)
+        chosen = {
+            name: evidence
             for name, evidence in self.kinds_of_evidence.items()
             if evidence.per_patch == per_patch and evidence.reads in columns
         }
+        if self.options.conditional and any(evidence.is_conditional for evidence in chosen.values()):
+            columns = {**columns, "shares": columns["logits"].T.contiguous().softmax(0).T}
+        return {name: evidence(columns) for name, evidence in chosen.items()}

@@ -54,8 +54,8 @@ def migrate(card: dict[str, Any], tensors: Tensors, version: int) -> tuple[dict[
     denoising = min(2, rounds) if is_fused else rounds
     card["scoring"] = {
         "fusion": {"denoising": denoising, "steepness": 2.0, "shift": 1.0, "allowance": 0}
-        | {"by_class": False, "logarithm": False},
-        "smoothing": {"rounds": rounds - denoising, "voting": 0, "diffusion": _DIFFUSION[kind]},
+        | {"by_class": 0, "logarithm": False},
+        "smoothing": {"rounds": rounds - denoising, "voting": 0, "own_say": 0, "diffusion": _DIFFUSION[kind]},
         "class_offsets": is_fused,
     }
     settings["detector_options"] = options

@@ -28,8 +28,10 @@ _OFF_CENTRE = 0.4  # of a crop's side: how far from its middle the pixel that it
 _LOG_ZOOMS = (-0.6, 0.5)  # a crop shows 0.55 to 1.65 times its side, as imagery of another resolution would
 _LOG_ZOOMS_OF_KNOWN_SIZE = (-0.3, 0.3)  # such imagery is resampled, so only its objects' own sizes vary
 _EXPOSURE, _TINT, _GAMMA = 0.1, 0.02, 0.1  # spreads of the logs: days and cameras differ more in light than in hue
+_FOREIGN = 2  # times those spreads
 _TINTED_BANDS = 6  # more bands share as much tint between them, or it would drown a fine spectrum's features
 _OUTLIERS, _OUTLIER_SIDE = 16, 96  # generated pictures in a batch, and their side in pixels
+_SMALL_OUTLIER_SIDE = 32  # where each pixel is a sample, and may have many bands
 
 
 class RasterCrops(Crops):
@@ -70,7 +72,7 @@ class RasterCrops(Crops):
                         self.listed[target].append((len(self.grids) - 1, top, left + place * _SQUARE, count))
 
     def batch(self, rng: np.random.Generator, targets: Sequence[int], size: int, changes: Changes) -> RasterScene:
-        crops = [self._crop(rng, target, size, changes.augment) for target in targets]
+        crops = [self._crop(rng, target, size, changes) for target in targets]
         if changes.rescale:
             crops = [_rescale_objects(crop, rng) for crop in crops]
         stack = torch.stack(crops)
@@ -81,22 +83,24 @@ class RasterCrops(Crops):
         )
 
     def outliers(self, rng: np.random.Generator) -> RasterScene:
-        image = torch.stack([paint(rng, self.spec.channels, _OUTLIER_SIDE) for _ in range(_OUTLIERS)])
+        side = _SMALL_OUTLIER_SIDE if self.spec.by_pixel else _OUTLIER_SIDE
+        image = torch.stack([paint(rng, self.spec.channels, side) for _ in range(_OUTLIERS)])
         labels = torch.full(image[:, 0].shape, OTHER, dtype=torch.int16)
         return RasterScene(image, labels == OTHER, labels, self.spec.cell, self.spec.whitening)
 
-    def _crop(self, rng: np.random.Generator, target: int, size: int, augment: bool) -> Tensor:
+    def _crop(self, rng: np.random.Generator, target: int, size: int, changes: Changes) -> Tensor:
         number, *square = self.places.draw(target, rng)
-        side = round(size * self._zoom(rng)) if augment else size
+        side = round(size * self._zoom(rng)) if changes.augment else size
         middle = self._pixel_of(target, number, square, rng) + rng.uniform(-_OFF_CENTRE, _OFF_CENTRE, 2) * side
         last_corner = np.maximum(np.subtract(self.grids[number][1], side), 0)
         top, left = (middle - side / 2).clip(0, last_corner).astype(int).tolist()
         crop = self._read(number, top, left, side)
-        if not augment:
+        if not changes.augment:
             return crop
         crop = _turn_and_flip(_resize(crop, (size, size)), rng)
         if not self.spec.flips_only:
-            _vary_light(crop[: self.spec.channels - self.spec.reads_height], rng, 0 if self.spec.by_pixel else _GAMMA)
+            bands = crop[: self.spec.channels - self.spec.reads_height]
+            _vary_light(bands, rng, _FOREIGN if changes.foreign else 1, with_gamma=not self.spec.by_pixel)
         return crop
 
     def _zoom(self, rng: np.random.Generator) -> float:
@@ -135,13 +139,14 @@ def _turn_and_flip(crop: Tensor, rng: np.random.Generator) -> Tensor:
     return crop.flip(2) if rng.random() < 0.5 else crop
 
 
-def _vary_light(bands: Tensor, rng: np.random.Generator, gamma_spread: float) -> None:
+def _vary_light(bands: Tensor, rng: np.random.Generator, strength: float, with_gamma: bool) -> None:
     """Gamma, then exposure and tint, in place. Negative values keep their sign."""
     tint = _TINT * min(1, (_TINTED_BANDS / len(bands)) ** 0.5)
-    gains = np.exp(rng.normal(0, _EXPOSURE) + rng.normal(0, tint, (len(bands), 1, 1)))
-    gamma = float(np.exp(rng.normal(0, gamma_spread)))
-    raised = bands.abs().add_(1e-6).log_().mul_(gamma).exp_()  # to the power of gamma
-    bands.copy_(raised.copysign_(bands))
+    gains = np.exp(strength * (rng.normal(0, _EXPOSURE) + rng.normal(0, tint, (len(bands), 1, 1))))
+    if with_gamma:
+        gamma = float(np.exp(strength * rng.normal(0, _GAMMA)))
+        raised = bands.abs().add_(1e-6).log_().mul_(gamma).exp_()  # to the power of gamma
+        bands.copy_(raised.copysign_(bands))
     bands *= torch.from_numpy(gains).float()
 
 

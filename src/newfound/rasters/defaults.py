@@ -1,4 +1,4 @@
-"""The defaults for rasters, chosen on Dubai's validation tile and on a change of site within its training tiles."""
+"""The defaults for rasters. They were chosen on held-out sites of Dubai and FLAIR, and on folds of Landsat's patches."""
 
 from dataclasses import replace
 
@@ -11,27 +11,30 @@ DEFAULTS = Defaults(
     crop=224,
     steps_per_root_crop=30,
     fewest_steps=300,
-    # `other` exists only with exhaustive labels, and is then by far the best evidence.
-    evidence={"details": 1.5, "frozen": 2, "features": 2, "outliers": 3, "energy": 1.5, "other": 25},
-    conditional=True,
-    smoothing=40,
-    context=0.7,
     tuned_from=8_000_000,  # tuning cost 0.03 of mIoU with FLAIR's 2 million pixels, and gained as much with Dubai's 40
+    context=0.7,  # from 0.5 to 0.85, mIoU hardly differs
+    # `other` exists only with exhaustive labels, and is then by far the best evidence.
+    evidence={"details": 2, "frozen": 1.5, "surroundings": 2, "outliers": 2, "energy": 2, "other": 25},
+    conditional=True,
+    by_class=0.5,  # with none, FLAIR's rough classes outscore its plain unknowns; with all, Dubai's buildings are lost
+    foreign_crops=True,
+    smoothing=30,
     diffusion={
-        "edge": 0.7,  # the difference of spectrum, in standard deviations, at which flow falls to a third
+        "edge": 0.4,  # the difference of spectrum, in standard deviations, at which flow falls to a third
         "conduction": 0.32,  # of the difference between like cells, in a round; from 0.5 on it would oscillate
         "leak": 0.013,  # across any edge, so that a speck of odd colour still joins its surroundings
     },
 )
-
+# Where one pixel tells much. No evidence comes from patches, so the score does not depend on where those lie.
 BY_PIXEL = replace(
     DEFAULTS,
-    crop=64,
+    batch=6,
+    crop=96,  # on smaller crops, the coarsest features would never see anything but a border
+    context=0.0,
     evidence={"pixel": 3, "energy": 1, "other": 25},
     smoothing=12,
-    voting=10,
-    context=0.0,
-    diffusion=DEFAULTS.diffusion | {"edge": 1.0},
+    voting=10,  # about two pixels either way, which gained a tenth of overall accuracy on Landsat's folds
+    diffusion=DEFAULTS.diffusion | {"edge": 1.0},  # single pixels are noisier than cells
 )
 
 

@@ -43,8 +43,8 @@ def describe(image: Tensor, valid: Tensor) -> Tensor:
     return torch.cat([near, around(near, 5), *alignment, own[0] - around(own[0], 9)], 1)
 
 
-def detail(image: Tensor, valid: Tensor, described: Tensor) -> Tensor:
-    """Each patch's own colour and edges from `described`, then its lightest and darkest parts, and its skew.
+def detail(image: Tensor, valid: Tensor, described: Tensor) -> tuple[Tensor, Tensor]:
+    """Each patch's own colour from `described`, and its texture: edges, lightest and darkest parts, and skew.
 
     Edges between single pixels are left out: they tell more of the camera and the compression than of the ground.
     """
@@ -55,7 +55,7 @@ def detail(image: Tensor, valid: Tensor, described: Tensor) -> Tensor:
     skew = (lightest + darkest - 2 * described[:, :1]) / ((lightest - darkest).abs() + 0.03)
     colours = min(image.shape[1], _MOST_COLOURS)
     edges = described[:, colours + 1 : colours + len(_GRAINS)]
-    return torch.cat([described[:, :colours], edges, lightest, darkest, skew.clamp(-2, 2)], 1)
+    return described[:, :colours], torch.cat([edges, lightest, darkest, skew.clamp(-2, 2)], 1)
 
 
 def box(values: Tensor, size: int) -> Tensor:

@@ -15,6 +15,7 @@ from newfound.rasters.descriptors import PATCH, box, describe, detail
 from newfound.rasters.spectrum import Whitening
 
 MULTIPLE = 32  # sizes are padded to this, the coarsest stride of any backbone
+_AROUND = 5  # patches to a side of one's surroundings
 _OFFSETS = [(down, across) for down in range(-2, 3) for across in range(-2, 3) if down**2 + across**2 <= 5]
 
 
@@ -112,7 +113,8 @@ class RasterScene(Scene):
     @cached_property
     def details(self) -> Tensor:
         with torch.autocast(self.image.device.type, enabled=False):
-            return flat(detail(self.image, self.seen, as_maps(self.descriptors, self.patch_shape)))
+            colour, texture = map(flat, detail(self.image, self.seen, as_maps(self.descriptors, self.patch_shape)))
+        return torch.cat([colour if self.spectrum is None else self.condense(self.spectrum), texture], 1)
 
     def relabelled(self, labels: Tensor) -> Self:
         changed = super().relabelled(labels)
@@ -126,6 +128,11 @@ class RasterScene(Scene):
 
     def condense(self, values: Tensor) -> Tensor:
         return flat(resized(as_maps(values, self.shape), self.patch_shape))
+
+    def around(self, values: Tensor) -> Tensor:
+        filled = resized(self.seen[:, None].float(), self.patch_shape)
+        sums = box(as_maps(values.float(), self.patch_shape) * filled, _AROUND)
+        return flat(sums / box(filled, _AROUND).clamp_min(1e-3))
 
     def patch_of(self, elements: Tensor) -> Tensor:
         per = PATCH // self.cell
@@ -154,11 +161,10 @@ class RasterScene(Scene):
 
     def pool(self, values: Tensor, rounds: int, diffusion: Mapping[str, float]) -> Tensor:
         """Values diffuse between adjacent cells, and hardly at all across a change of colour."""
-        colours = (
-            resized(self.image, self.shape).clamp_min(0).sqrt()
-            if self.spectrum is None
-            else as_maps(self.spectrum, self.shape)
-        )
+        if self.spectrum is None:
+            colours = resized(self.image, self.shape).clamp_min(0).sqrt()
+        else:
+            colours = as_maps(self.spectrum, self.shape)
         valid, ways = self.valid.view(-1, *self.shape), []
         maps = values.T.clone(memory_format=torch.contiguous_format).view(values.shape[1], -1, *self.shape)
         for axis, size in zip((1, 2), self.shape, strict=True):

@@ -9,6 +9,7 @@ from newfound.core.scene import Scene
 class Smoothing(BaseModel, extra="forbid"):
     rounds: int
     voting: int  # rounds in which neighbours vote on the class
+    own_say: float  # the weight of an element's own logits beside that vote
     diffusion: dict[str, float]  # how values flow between neighbours, as the kind of scene understands it
 
     def __call__(self, scene: Scene, fused: Tensor) -> Tensor:
@@ -16,6 +17,7 @@ class Smoothing(BaseModel, extra="forbid"):
 
     def vote(self, scene: Scene, logits: Tensor) -> Tensor:
         """Probabilities are averaged. Were the logits, one very sure element would outvote all that are round it."""
-        return (
-            scene.pool(logits.softmax(1), self.voting, self.diffusion).clamp_min(1e-6).log() if self.voting else logits
-        )
+        if not self.voting:
+            return logits
+        votes = scene.pool(logits.softmax(1), self.voting, self.diffusion)
+        return votes.clamp_min(1e-6).log() + self.own_say * logits.log_softmax(1)

@@ -13,7 +13,7 @@ from newfound.training.prepared import PreparedData
 from newfound.training.sampling import balanced
 
 _SHARES = (0.0, 0.3, 0.5, 0.7, 0.85, 1.0)  # of the context
-_BATCHES = 12
+_BATCHES = 16
 _AS_ONE = 25  # adjacent pixels that are about as much evidence as one independent one
 
 
@@ -32,9 +32,9 @@ def weigh_paths(network: Network, data: PreparedData, settings: Settings, device
 
 
 def _mean_ious(ready: Network, data: PreparedData, settings: Settings, device: torch.device) -> np.ndarray:
-    """On crops of the validation data, for each of the shares."""
+    """For each of the shares. The crops are larger than training's, as the tiles of a prediction will be."""
     classes = len(data.classes)
-    draw = balanced(data.val_crops, data.kind.defaults.batch, settings.training.crop, changes=UNCHANGED)
+    draw = balanced(data.val_crops, 2, 2 * (settings.training.crop or data.crops.size), changes=UNCHANGED)
 
     def confusions(number: int) -> Tensor:
         with torch.inference_mode():

@@ -3,6 +3,7 @@
 Validation data is a site or two, and the points of one roof all score alike, so its scores reach less high than those
 of the next site will. It is also clean: no known element there lies under or beside something unknown. Augmented
 crops with generated things in them stand in for other sites, and show every class even if validation lacks it.
+For images, validation crops in another light do.
 """
 
 from collections.abc import Sequence
@@ -30,6 +31,8 @@ _LEAST_SHARE = (
 
 def known_scores(model: Model, data: PreparedData) -> Known:
     measured = model.known_scores(data.validation, [data.val_labelling] * len(data.validation))
+    if model.kind.defaults.foreign_crops and not model.card.settings.inputs.preparation:
+        return with_caution(measured, [_on_varied_crops(model, data.val_crops, Changes(foreign=True))], _LEAST_SHARE)
     changes = Changes.as_trained(model.card.settings.training)
     is_bare = len(model.classes) == 1  # nothing stands beside the known class, so validation says little
     if is_bare and not (changes.generated or model.card.settings.inputs.preparation):

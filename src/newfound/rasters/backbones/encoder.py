@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import timm
 import torch
+from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 
 from newfound.core.backbone import Backbone, Output
@@ -145,6 +146,13 @@ def _nearest_stage(strides: list[int], stride: int) -> int:
     return min(range(len(strides)), key=lambda stage: (abs(strides[stage] / stride - 1), -stage))
 
 
+def _downloaded(name: str) -> str | None:
+    """Weights that are here already are used without asking the hub, which may be slow or out of reach."""
+    published = timm.get_pretrained_cfg(name) if timm.is_model_pretrained(name) else None
+    found = published and published.hf_hub_id and try_to_load_from_cache(published.hf_hub_id, "model.safetensors")
+    return found if found and isinstance(found, str) else None
+
+
 def _create(name: str, weights: str) -> Any:
     if not timm.is_model(name):
         hint = not_one_of("backbone", name, ["unet", *timm.list_models()]).args[0].split(" Valid:")[0]
@@ -156,6 +164,8 @@ def _create(name: str, weights: str) -> Any:
         if not Path(weights).is_file():
             raise NewfoundError(f'{weights}: no such file; `weights` is "pretrained", "none" or a file')
         options["pretrained_cfg_overlay"] = {"file": weights}
+    elif weights == "pretrained" and (downloaded := _downloaded(name)):
+        options["pretrained_cfg_overlay"] = {"file": downloaded, "custom_load": False}
     log = logging.getLogger("timm")
     level = log.level
     log.setLevel(logging.ERROR)  # it reports the classifier's weights as left over

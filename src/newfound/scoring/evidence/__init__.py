@@ -10,7 +10,7 @@ EVIDENCE: Registry[type[Evidence]] = Registry(
         "descriptors": "descriptors:Descriptors",
         "frozen": "frozen:FrozenFeatures",
         "details": "details:Details",
-        "spectrum": "spectrum:Spectrum",
+        "surroundings": "surroundings:Surroundings",
         "pixel": "pixel:Pixel",
         "features": "features:LearnedFeatures",
         "outliers": "outliers:Outliers",

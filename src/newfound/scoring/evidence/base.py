@@ -10,7 +10,9 @@ from newfound.core.samples import FeatureBank
 
 Columns = Mapping[str, Tensor]
 """A row for each patch or element: `logits`, `descriptors`, and where the model has them `details`, `frozen`,
-`features` and `other`. If evidence is conditional, `shares` holds the probability of each class."""
+`surroundings`, `spectrum`, `features` and `other`.
+
+If evidence is conditional, `shares` holds the probability of each class."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Evidence(nn.Module):
 
     reads: ClassVar[str]  # the column that it cannot do without. It is left out of a model that has none such
     per_patch: ClassVar[bool] = True  # if not, its rows are elements, which have no descriptors of their own
+    is_conditional: ClassVar[bool] = True  # whether it can use `shares`
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()

@@ -8,6 +8,7 @@ from newfound.scoring.evidence.base import Columns, Evidence
 class Energy(Evidence):
     reads = "logits"
     per_patch = False
+    is_conditional = False
 
     def forward(self, columns: Columns) -> Tensor:
         return -columns["logits"].T.contiguous().logsumexp(0)

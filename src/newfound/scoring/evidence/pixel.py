@@ -1,3 +1,5 @@
+"""Distance in one pixel's own bands, for imagery in which a pixel tells much by itself."""
+
 from newfound.scoring.evidence.distance import Distance
 
 

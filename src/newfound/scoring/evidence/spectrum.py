@@ -1,5 +1,0 @@
-from newfound.scoring.evidence.distance import Distance
-
-
-class Spectrum(Distance):
-    reads = "spectrum"
