@@ -222,10 +222,12 @@ def test_the_default_for_rasters_starts_from_the_pretrained_weights(imagery, rgb
         published = timm.create_model(KINDS["rasters"].defaults.backbone, pretrained=True).state_dict()
     except OSError as error:
         pytest.skip(f"the weights cannot be downloaded: {error}")
-    model = newfound.train(imagery / "rgb.toml", steps=60)
-    ours = model.network.backbone.encoder.state_dict()
-    frozen = {name for name, value in ours.items() if torch.equal(value, published[name])}
-    assert "conv_stem.weight" in frozen and frozen != ours.keys()
+    tuned = newfound.train(imagery / "rgb.toml", steps=2, config={"training": {"tune_encoder": True}})
+    model = newfound.train(imagery / "rgb.toml", steps=60)  # with labels so few that the encoder is left as it is
+    for trained in (tuned, model):
+        ours = trained.network.backbone.encoder.state_dict()
+        frozen = {name for name, value in ours.items() if torch.equal(value, published[name])}
+        assert "conv_stem.weight" in frozen and (frozen == ours.keys()) == (trained is model)
     figures = newfound.evaluate(model, imagery / "rgb.toml")
     assert figures["miou"] > 0.8 and figures["unknown"]["auroc"] > 0.9
 

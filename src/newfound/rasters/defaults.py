@@ -33,7 +33,7 @@ BY_PIXEL = replace(
     context=0.0,
     evidence={"pixel": 3, "energy": 1, "other": 25},
     smoothing=12,
-    voting=10,  # about two pixels either way, which gained a tenth of overall accuracy on Landsat's folds
+    voting=16,  # about three pixels either way. Voting gained a tenth of overall accuracy on Landsat's folds
     diffusion=DEFAULTS.diffusion | {"edge": 1.0},  # single pixels are noisier than cells
 )
 

@@ -10,7 +10,6 @@ from newfound.scoring.smoothing import Smoothing
 DENOISING_ROUNDS = 2  # of the rounds of smoothing, those that come before fusion
 # Evidence starts to count half a deviation above the known mean, and is all but ignored a deviation below it.
 STEEPNESS, SHIFT = 2.0, 1.0
-OWN_SAY = 0.2  # enough for a sure pixel to keep a field's corner or a thin road, and too little for a doubtful one
 ALLOWANCE = 0.35  # about what a tenth of the density adds to the known points' highest scores
 
 
@@ -46,7 +45,7 @@ class Scoring(BaseModel, extra="forbid"):
                 allowance=ALLOWANCE,
             ),
             smoothing=Smoothing(
-                rounds=rounds - denoising, voting=defaults.voting, own_say=OWN_SAY, diffusion=defaults.diffusion
+                rounds=rounds - denoising, voting=defaults.voting, own_say=0, diffusion=defaults.diffusion
             ),
             class_offsets=options.class_offsets,
         )

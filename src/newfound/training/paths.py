@@ -1,4 +1,6 @@
-"""Lets validation weigh a backbone's two paths, context and spectrum, against each other."""
+"""Lets validation weigh a pixel's own spectrum against its context: the backbone's other path, and its neighbours."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -9,41 +11,57 @@ from newfound.core.console import say
 from newfound.core.crops import UNCHANGED
 from newfound.core.settings import Settings
 from newfound.model.network import Network
+from newfound.scoring.smoothing import Smoothing
 from newfound.training.prepared import PreparedData
 from newfound.training.sampling import balanced
 
-_SHARES = (0.0, 0.3, 0.5, 0.7, 0.85, 1.0)  # of the context
-_BATCHES = 16
+_SHARES = (0.0, 0.3, 0.5, 0.7, 0.85, 1.0)  # of the context path
+_OWN_SAYS = (0.0, 0.1, 0.3)
 _AS_ONE = 25  # adjacent pixels that are about as much evidence as one independent one
+_SLIGHT = 0.005  # of mIoU
+_BATCHES, _CROPS = 16, 2
 
 
 def weigh_paths(network: Network, data: PreparedData, settings: Settings, device: torch.device) -> None:
-    """Of the shares whose mIoU is within chance of the best, take the nearest to the usual one for such data.
+    """Drawn patches lie inside large objects, where context and votes look better than they are.
 
-    A few drawn patches then cannot sway it. They lie inside large objects, where context looks better than it is.
+    So the context's share leaves its usual value only for a gain beyond chance. And a pixel gets as much say against
+    its neighbours as costs next to nothing, which keeps corners and thin roads where single pixels can be trusted.
     """
     if not hasattr(network.backbone, "path_shares"):
         return
-    quality = _mean_ious(network.for_prediction(device), data, settings, device)
+    trial, smoothing = _Trial(network.for_prediction(device), data, settings, device), network.smoothing
+    quality = trial.mean_ious([(share, smoothing) for share in _SHARES])
     good = np.compress(quality >= quality.max() - (_AS_ONE / data.val_crops.labelled) ** 0.5, _SHARES)
     context = float(good[np.abs(good - data.kind.defaults.context).argmin()])
     network.backbone.path_shares.copy_(torch.tensor([context, 1 - context]))
     say(f"A label will rest {1 - context:.0%} on the pixel's own bands, and {context:.0%} on its surroundings.")
+    if smoothing.voting:
+        choices = [smoothing.model_copy(update={"own_say": own_say}) for own_say in _OWN_SAYS]
+        quality = trial.mean_ious([(context, choice) for choice in choices])
+        network.smoothing = choices[np.flatnonzero(quality >= quality.max() - _SLIGHT)[-1]]
 
 
-def _mean_ious(ready: Network, data: PreparedData, settings: Settings, device: torch.device) -> np.ndarray:
-    """For each of the shares. The crops are larger than training's, as the tiles of a prediction will be."""
-    classes = len(data.classes)
-    draw = balanced(data.val_crops, 2, 2 * (settings.training.crop or data.crops.size), changes=UNCHANGED)
+class _Trial:
+    """On validation crops that are larger than training's, as the tiles of a prediction will be."""
 
-    def confusions(number: int) -> Tensor:
-        with torch.inference_mode():
-            scene = draw(np.random.default_rng([settings.seed, number, 3])).to(device)
-            context, spectrum = ready(scene).by_path(ready.backbone.classifier)
-            known = scene.labels >= 0
-            found = (ready.smoothing.vote(scene, spectrum.lerp(context, share))[known].argmax(1) for share in _SHARES)
-            return torch.stack([(scene.labels[known] * classes + own).bincount(minlength=classes**2) for own in found])
+    def __init__(self, ready: Network, data: PreparedData, settings: Settings, device: torch.device) -> None:
+        self.ready, self.device, self.seed, self.classes = ready, device, settings.seed, len(data.classes)
+        self.draw = balanced(data.val_crops, _CROPS, 2 * (settings.training.crop or data.crops.size), changes=UNCHANGED)
 
-    counts = torch.stack(list(in_threads(confusions, range(_BATCHES)))).sum(0).view(-1, classes, classes).cpu().numpy()
-    hits, true = counts.diagonal(axis1=1, axis2=2), counts.sum(2)
-    return np.asarray((hits / np.maximum(true + counts.sum(1) - hits, 1)).sum(1) / max(np.count_nonzero(true[0]), 1))
+    def mean_ious(self, choices: Sequence[tuple[float, Smoothing]]) -> np.ndarray:
+        """For each share of the context, with its way of voting."""
+        batches = in_threads(lambda number: self._confusions(number, choices), range(_BATCHES))
+        counts = torch.stack(list(batches)).sum(0).view(-1, self.classes, self.classes).cpu().numpy()
+        hits, true = counts.diagonal(axis1=1, axis2=2), counts.sum(2)
+        ious = hits / np.maximum(true + counts.sum(1) - hits, 1)
+        return np.asarray(ious.sum(1) / max(np.count_nonzero(true[0]), 1))
+
+    @torch.inference_mode()
+    def _confusions(self, number: int, choices: Sequence[tuple[float, Smoothing]]) -> Tensor:
+        scene = self.draw(np.random.default_rng([self.seed, number, 3])).to(self.device)
+        context, spectrum = self.ready(scene).by_path(self.ready.backbone.classifier)
+        known = scene.labels >= 0
+        found = (way.vote(scene, spectrum.lerp(context, share))[known].argmax(1) for share, way in choices)
+        rows = scene.labels[known] * self.classes
+        return torch.stack([(rows + columns).bincount(minlength=self.classes**2) for columns in found])

@@ -58,7 +58,7 @@ def train_model(data: PreparedData, given: Settings, device_name: str | None) ->
         classes=data.classes,
         spec=data.kind.spec.model_dump(),
         settings=settings,
-        scoring=scoring,
+        scoring=scoring.model_copy(update={"smoothing": network.smoothing}),
         taught_other=taught_other,
         exhaustive=exhaustive,
         lineage=[step],
