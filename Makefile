@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-full test-lowest lint bench
+.PHONY: demo test test-full lint bench
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -17,12 +17,6 @@ test: .venv/installed
 
 test-full: .venv/installed
 	$(BIN)/pytest $(PARALLEL) -m ''
-
-test-lowest: .venv/installed
-	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
-	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct --editable . --all-extras -r pyproject.toml
-	build/lowest/bin/pytest $(PARALLEL)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -200,7 +200,7 @@ def discover(
     nodata: float | str | None = None,
     scheduler: str | None = None,
     device: str | None = None,
-) -> "Discovery":
+) -> Discovery:
     """Predict, and write the unknown objects, ranked and grouped, to `findings.gpkg` in `out`."""
     from newfound.findings.discover import discover_findings
 

@@ -46,7 +46,7 @@ Nodata = Annotated[str | None, Option(metavar="VALUE", help="For images that sta
 Split = Annotated[str, Option(help="train, val or test.")]
 
 
-def _for_batch(path: Path, device: str | None) -> "newfound.Model":
+def _for_batch(path: Path, device: str | None) -> newfound.Model:
     start_reader("newfound.rasters.reader", "pyproj")  # on another core, while this one imports PyTorch
     model = newfound.load(path, device)
     if not model.kind.repeats_shapes:

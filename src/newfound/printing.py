@@ -67,7 +67,7 @@ def learning(figures: dict[str, Any]) -> None:
     )
 
 
-def saved(model: "Model") -> None:
+def saved(model: Model) -> None:
     if model.path:
         print(f"Wrote {model.path}, which knows {', '.join(item.name for item in model.classes)}.")
 

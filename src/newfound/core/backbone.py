@@ -23,7 +23,7 @@ class Output:
     other: Tensor | None = None  # the logit of "none of these", if exhaustive labels taught one
     paths: list[Tensor] = field(default_factory=list)  # if `hidden` joins several: each, before its share is taken
 
-    def detached(self) -> "Output":
+    def detached(self) -> Output:
         """The same values, through which no gradient reaches the backbone."""
 
         def cut(value: Any) -> Any:

@@ -147,7 +147,7 @@ class Labelling:
     off_grid: tuple[int, ...] = ()  # targets that training removed, and that must not shift those blocks
 
     @classmethod
-    def of(cls, classes: Sequence[Class], wanted: Sequence[Class], rest: int = UNLABELLED) -> "Labelling":
+    def of(cls, classes: Sequence[Class], wanted: Sequence[Class], rest: int = UNLABELLED) -> Labelling:
         """Number the dataset's `classes` by the place of their names in `wanted`."""
         places = {plain(item.name): place for place, item in enumerate(wanted)}
         return cls(tuple(classes), tuple(places.get(plain(item.name), rest) for item in classes))

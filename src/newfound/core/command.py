@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache, wraps
-from typing import TypeVar, cast
+from typing import cast
 
-F = TypeVar("F", bound=Callable)
 _caches: ContextVar[dict[Callable, Callable] | None] = ContextVar("caches", default=None)
 _held_warnings: ContextVar[list[str] | None] = ContextVar("held_warnings", default=None)
 
@@ -21,7 +20,7 @@ def one_command() -> Iterator[None]:
         _caches.reset(token)
 
 
-def remembered(most: int | None = None) -> Callable[[F], F]:
+def remembered[F: Callable](most: int | None = None) -> Callable[[F], F]:
     """Like `lru_cache`, until the command ends. Outside a command, nothing is remembered."""
 
     def decorate(function: F) -> F:

@@ -9,14 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import copy_context
 from itertools import islice
-from typing import TypeVar
 
 import torch
 
 from newfound.core.errors import NewfoundError, one_line
 
-A = TypeVar("A")
-B = TypeVar("B")
 MAX_TILE_THREADS = 8  # each holds one tile in memory
 
 
@@ -68,7 +65,7 @@ def mixed_precision(device: torch.device) -> AbstractContextManager:
     return torch.autocast(device.type, dtype=torch.bfloat16, enabled=has_bfloat16(device))
 
 
-def in_threads(work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+def in_threads[A, B](work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     """`map` in order, with one item on each core and no more than that in memory.
 
     Whole tiles side by side keep the cores busier than one tile's small operations spread over them.
@@ -92,7 +89,7 @@ def in_threads(work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
         torch.set_num_threads(cores)
 
 
-def one_ahead(items: Iterable[A]) -> Generator[A, None, None]:
+def one_ahead[A](items: Iterable[A]) -> Generator[A]:
     """The same items, of which the next is being made in another thread while the caller works on this one."""
     iterator, context = iter(items), copy_context()
 

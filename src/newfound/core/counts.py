@@ -13,7 +13,7 @@ class LabelCounts:
     targets: Counter[int] = field(default_factory=Counter)  # nodata and withheld points are REMOVED
     unmatched: Counter[str] = field(default_factory=Counter)  # by each value that is no class's
 
-    def __add__(self, other: "LabelCounts") -> "LabelCounts":
+    def __add__(self, other: LabelCounts) -> LabelCounts:
         return LabelCounts(self.targets + other.targets, self.unmatched + other.unmatched)
 
 

@@ -26,7 +26,7 @@ class Changes:
     inliers: bool = True  # whether those may include variants of a known class, labelled as that
 
     @classmethod
-    def as_trained(cls, training: Training) -> "Changes":
+    def as_trained(cls, training: Training) -> Changes:
         return cls(variety=training.variety or 0, generated=training.generated or 0)
 
 
@@ -73,7 +73,7 @@ class Crops(ABC):
     def outliers(self, rng: np.random.Generator) -> Scene:
         """A generated scene, whose elements labelled OTHER are random things."""
 
-    def generate_like(self, other: "Crops") -> None:  # noqa: B027
+    def generate_like(self, other: Crops) -> None:  # noqa: B027
         """Generate the same things as those crops do, under the same labels."""
 
     @abstractmethod

@@ -32,7 +32,7 @@ def reading(name: object, what: str) -> Iterator[None]:
     """Turn whatever a format library raises on a damaged file into one line that names the file."""
     try:
         yield
-    except (NewfoundError, MemoryError, KeyboardInterrupt, GeneratorExit):
+    except NewfoundError, MemoryError, KeyboardInterrupt, GeneratorExit:
         raise
     except BaseException as error:  # a Rust panic in lazrs is no Exception
         raise unreadable(name, what, one_line(error.__cause__ or error)) from error

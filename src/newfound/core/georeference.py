@@ -41,7 +41,7 @@ FORCE = "force:"  # before a given system or unit, to overrule what a file state
 
 @dataclass(frozen=True)
 class Georeference:
-    crs: "CRS | None" = None  # the true one, for outputs
+    crs: CRS | None = None  # the true one, for outputs
     metres: tuple[float, float, float] = (1.0, 1.0, 1.0)  # on the ground, in a unit of x, y and z, once levelled
     map_crs: str | None = None  # WKT of the levelled coordinates, if they have a place on the earth
     leveller: Any = None  # a pyproj.Transformer, where the file's own z is not up
@@ -58,7 +58,7 @@ class UnusableCrs(ValueError):
 
 
 def georeference(
-    name: object, stated: "CRS | UnusableCrs | None", given: str | None, at: Sequence[float] | None
+    name: object, stated: CRS | UnusableCrs | None, given: str | None, at: Sequence[float] | None
 ) -> Georeference:
     """From what a file states and what the user gave, measured `at` an x, y and z that lies among its data."""
     crs, height_unit = parse_given(given) if given else (None, None)
@@ -94,7 +94,7 @@ def georeference(
 
 
 @lru_cache(maxsize=16)
-def parse_given(text: str) -> "tuple[CRS | None, float | None]":
+def parse_given(text: str) -> tuple[CRS | None, float | None]:
     """The system, and the metres in a unit of height, from `EPSG:2154`, `feet`, `EPSG:2154+feet` or `+feet`."""
     import pyproj
 
@@ -116,7 +116,7 @@ def parse_given(text: str) -> "tuple[CRS | None, float | None]":
 
 
 @lru_cache(maxsize=64)
-def read_wkt(text: str) -> "CRS | UnusableCrs | None":
+def read_wkt(text: str) -> CRS | UnusableCrs | None:
     """Any dialect of WKT, or PROJJSON. Some writers leave a record that holds nothing but quotes."""
     import pyproj
 
@@ -130,7 +130,7 @@ def read_wkt(text: str) -> "CRS | UnusableCrs | None":
         return UnusableCrs(f"has a coordinate system that cannot be read ({cause})")
 
 
-def read_prj(path: Path) -> "CRS | UnusableCrs | None":
+def read_prj(path: Path) -> CRS | UnusableCrs | None:
     """The system in a .prj file beside this one."""
     found = beside(path, ".prj")
     text = found[0].read_text(encoding="utf-8-sig", errors="replace") if found else ""
@@ -150,25 +150,25 @@ def _from_arcinfo(text: str) -> str:
             return grid.crs.to_wkt() if grid.crs else ""
 
 
-def plan(crs: "CRS") -> "CRS":
+def plan(crs: CRS) -> CRS:
     """The horizontal part, without a datum shift that is bound to it."""
     while crs.is_compound or crs.is_bound:
         crs = crs.sub_crs_list[0] if crs.is_compound and not crs.is_bound else crs.source_crs or crs
     return crs
 
 
-def on_earth(crs: "CRS") -> bool:
+def on_earth(crs: CRS) -> bool:
     """False for a local system, which only has a unit."""
     return crs.is_geographic or crs.is_projected or crs.is_geocentric
 
 
-def local_crs(metres: float) -> "CRS":
+def local_crs(metres: float) -> CRS:
     import pyproj
 
     return pyproj.CRS(f'LOCAL_CS["local",{_unit(metres)},AXIS["Easting",EAST],AXIS["Northing",NORTH]]')
 
 
-def with_height_unit(crs: "CRS", metres: float) -> "CRS":
+def with_height_unit(crs: CRS, metres: float) -> CRS:
     """The same system and height datum, with heights in this unit."""
     import pyproj
 
@@ -181,7 +181,7 @@ def with_height_unit(crs: "CRS", metres: float) -> "CRS":
     return pyproj.CRS(pyproj.crs.CompoundCRS(f"{flat.name} + {name}", [flat, height]).to_wkt())
 
 
-def stated_height_metres(crs: "CRS") -> float | None:
+def stated_height_metres(crs: CRS) -> float | None:
     """The metres in a unit of height, negative for a depth, if the system has a vertical axis."""
     signs = {"up": 1, "down": -1}
     return next((signs[a.direction] * a.unit_conversion_factor for a in crs.axis_info if a.direction in signs), None)
@@ -191,24 +191,24 @@ def _unit(metres: float) -> str:
     return f'UNIT["{_UNIT_NAMES.get(metres, "unit")}",{metres!r}]'
 
 
-def _same_plan(first: "CRS", second: "CRS") -> bool:
+def _same_plan(first: CRS, second: CRS) -> bool:
     first, second = plan(first), plan(second)
     return first.equals(second, ignore_axis_order=True) or (first.to_epsg() or -1) == second.to_epsg()
 
 
-def _same_unit(first: "CRS", second: "CRS") -> bool:
+def _same_unit(first: CRS, second: CRS) -> bool:
     """The two kinds of foot count as one: they differ by two parts in a million."""
     return math.isclose(*(crs.axis_info[0].unit_conversion_factor for crs in (first, second)), rel_tol=1e-5)
 
 
-def _adds_to(given: "CRS", stated: "CRS") -> bool:
+def _adds_to(given: CRS, stated: CRS) -> bool:
     """Whether the user's system places a file that has only a unit, or adds heights to the file's own system."""
     if not on_earth(stated):
         return True
     return stated_height_metres(given) is not None and _same_plan(given, stated)
 
 
-def impossible(crs: "CRS", at: Sequence[float]) -> str | None:
+def impossible(crs: CRS, at: Sequence[float]) -> str | None:
     """Why this position cannot be in this system, if it cannot."""
     where = f"its coordinates, such as {at[0]:.7g}, {at[1]:.7g}, cannot be"
     if crs.is_geographic:
@@ -222,12 +222,12 @@ def impossible(crs: "CRS", at: Sequence[float]) -> str | None:
     return None
 
 
-def _height_metres(crs: "CRS") -> float:
+def _height_metres(crs: CRS) -> float:
     """Heights without a stated unit have that of the map, or metres beside degrees."""
     return stated_height_metres(crs) or (1.0 if crs.is_geographic else crs.axis_info[0].unit_conversion_factor)
 
 
-def _plan_metres(crs: "CRS", at: Sequence[float] | None) -> tuple[float, float]:
+def _plan_metres(crs: CRS, at: Sequence[float] | None) -> tuple[float, float]:
     """The ground under one unit of x and of y."""
     unit = 1.0 if crs.is_vertical else crs.axis_info[0].unit_conversion_factor  # in metres, or radians
     if crs.is_geographic:
@@ -266,7 +266,7 @@ def _to_angles(wkt: str) -> tuple[Any, Any, float]:
     return pyproj.Transformer.from_crs(crs, angles, always_xy=True), crs.get_geod(), degrees
 
 
-def _is_in_area(crs: "CRS", longitude: float, latitude: float) -> bool:
+def _is_in_area(crs: CRS, longitude: float, latitude: float) -> bool:
     """Coordinates far outside their system's area are local ones under a borrowed name, and are not stretched."""
     area = _area_of_use(crs.to_wkt())
     if area is None:
@@ -285,7 +285,7 @@ def _area_of_use(wkt: str) -> tuple[float, ...] | None:
     return area.bounds if area else None
 
 
-def _level(crs: "CRS", at: Sequence[float]) -> tuple[str, Any]:
+def _level(crs: CRS, at: Sequence[float]) -> tuple[str, Any]:
     """Geocentric coordinates are levelled into the UTM zone that they lie in, with heights over the ellipsoid."""
     return _to_utm(crs.to_wkt(), int((math.degrees(math.atan2(at[1], at[0])) + 180) // 6) % 60 + 1, at[2] < 0)
 

@@ -16,12 +16,10 @@ from contextlib import closing, suppress
 from importlib import import_module
 from multiprocessing.spawn import get_executable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from newfound.core.command import holding_warnings, warn
 from newfound.core.errors import NewfoundError, reading, unreadable
-
-T = TypeVar("T")
 
 # What one request may use. Each is several times what an undamaged file needs.
 _BASE_BYTES = 1 << 30
@@ -71,7 +69,7 @@ class Isolated:
             pickle.dump((self.path, self.what, self._size + size, function, arguments), process.stdin, protocol=5)
             process.stdin.flush()
             result, warned = pickle.load(process.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
+        except EOFError, OSError, pickle.UnpicklingError:
             raise unreadable(self.path, self.what, _cause_of_death(_stop(process))) from None
         except BaseException:
             _stop(process)
@@ -84,7 +82,7 @@ class Isolated:
         return result
 
 
-def run_isolated(path: Path, what: str, function: Callable[..., T], *arguments: object) -> T:
+def run_isolated[T](path: Path, what: str, function: Callable[..., T], *arguments: object) -> T:
     """The result of a function that reads `path`, run in a reader process."""
     with closing(Isolated(path, what, _Result, function, arguments)) as isolated:
         return isolated.call("take")

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar, cast
+from typing import cast
 
 import numba
 
-F = TypeVar("F", bound=Callable)
 
-
-def kernel(function: F) -> F:
+def kernel[F: Callable](function: F) -> F:
     """Compile on first use, keep the result on disk, and run without the interpreter lock."""
     flags = {"reassoc", "contract", "arcp", "nsz"}  # infinities and NaN keep their meaning
     compile_later = partial(numba.njit, function, nogil=True, fastmath=flags, error_model="numpy")

@@ -38,7 +38,7 @@ class Claim:
     origin: Origin | None = None
 
     @classmethod
-    def of_file(cls, path: Path, maker: str) -> "Claim":
+    def of_file(cls, path: Path, maker: str) -> Claim:
         return cls([path], path.parent, maker)
 
     def check(self) -> None:

@@ -1,14 +1,11 @@
 """Registries of names, whose entries are imported only when they are used."""
 
 import pkgutil
-from typing import Generic, TypeVar
 
 from newfound.core.errors import not_one_of
 
-T = TypeVar("T")
 
-
-class Registry(Generic[T]):
+class Registry[T]:
     """Maps a user's word to `module:attribute` inside `package`."""
 
     def __init__(self, what: str, package: str, entries: dict[str, str]) -> None:

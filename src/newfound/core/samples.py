@@ -32,7 +32,7 @@ class Samples:
     columns: dict[str, Tensor]
 
     @classmethod
-    def take(cls, scene: Scene, output: Output, elements: Tensor) -> "Samples":
+    def take(cls, scene: Scene, output: Output, elements: Tensor) -> Samples:
         patches = scene.patch_of(elements)
         columns = {"logits": output.logits[elements], "features": features(output)[elements]}
         columns |= {name: values[patches] for name, values in patch_columns(scene, output).items()}
@@ -44,7 +44,7 @@ class Samples:
         return cls({"labels": scene.labels[elements], **floats})
 
     @classmethod
-    def join(cls, parts: Sequence["Samples"]) -> "Samples":
+    def join(cls, parts: Sequence[Samples]) -> Samples:
         names = set.intersection(*(set(part.columns) for part in parts))
         return cls({name: torch.cat([part[name] for part in parts]) for name in sorted(names)})
 
@@ -59,19 +59,19 @@ class Samples:
         """Columns that training has not shaped, and that every model file has."""
         return torch.cat([self[name] for name in ("descriptors", "frozen") if name in self.columns], 1)
 
-    def rows(self, index: Tensor) -> "Samples":
+    def rows(self, index: Tensor) -> Samples:
         return Samples({name: values[index] for name, values in self.columns.items()})
 
-    def cpu(self) -> "Samples":
+    def cpu(self) -> Samples:
         return Samples({name: values.cpu() for name, values in self.columns.items()})
 
-    def at_most(self, count: int) -> "Samples":
+    def at_most(self, count: int) -> Samples:
         """A random choice of no more than `count` of each label; the same one for the same labels."""
         order = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))
         labels = self["labels"][order]
         return self.rows(torch.cat([order[:0], *(order[labels == label][:count] for label in labels.unique())]))
 
-    def correct(self, classes: int) -> Iterable["Samples"]:
+    def correct(self, classes: int) -> Iterable[Samples]:
         """For each class, the samples that the network got right, or all of its samples if too few were."""
         for label in range(classes):
             own = self["labels"] == label

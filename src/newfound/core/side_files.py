@@ -52,7 +52,7 @@ def _statements(path: Path, with_metadata: bool) -> list[object]:
     """What GDAL's side file states, however it is laid out."""
     try:
         root = ElementTree.parse(path).getroot()
-    except (ElementTree.ParseError, ValueError, LookupError):  # the last two for an encoding that it lacks
+    except ElementTree.ParseError, ValueError, LookupError:  # the last two for an encoding that it lacks
         return [path.read_bytes()]
     items = (item for group in root.iter("Metadata") if not group.get("domain") for item in group)
     notes = sorted((item.get("key", ""), item.text or "") for item in items if with_metadata)

@@ -66,7 +66,7 @@ class Source:
         labels = self.labels if isinstance(self.labels, tuple) else ()
         return [*self.files, *([self.height] if self.height else []), *(item.path for item in labels)]
 
-    def absolute(self) -> "Source":
+    def absolute(self) -> Source:
         return replace(self, files=tuple(map(Path.absolute, self.files)), height=self.height and self.height.absolute())
 
 

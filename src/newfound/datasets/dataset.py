@@ -37,7 +37,7 @@ class Dataset:
     is_folder: bool = False  # its classes are every code there could be, and its one split serves as any
 
     @classmethod
-    def open(cls, given: "PathLike | Dataset") -> "Dataset":
+    def open(cls, given: PathLike | Dataset) -> Dataset:
         """Read a dataset file, or take a folder of classified LAS or LAZ files."""
         if isinstance(given, Dataset):
             return given
@@ -54,7 +54,7 @@ class Dataset:
         val: Arrays = (),
         test: Arrays = (),
         exhaustive: bool = False,
-    ) -> "Dataset":
+    ) -> Dataset:
         """Each scene is a mapping with `labels` (the classes' codes), and `xyz` or `image`."""
         scenes = {"train": train, "val": val, "test": test}
         splits = {
@@ -87,7 +87,7 @@ class Dataset:
             return self.splits["train"]
         raise NewfoundError(f"{self.name}: has no [[{names[0]}]]; add one (it has: {', '.join(self.splits)})")
 
-    def named_as(self, known: Sequence[Class]) -> "Dataset":
+    def named_as(self, known: Sequence[Class]) -> Dataset:
         """A folder has codes and no names of its own, so a model's names apply to it."""
         if not self.is_folder:
             return self

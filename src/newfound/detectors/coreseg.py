@@ -68,7 +68,7 @@ class Coreseg(Detector):
     tuning_share = 0.5
     tunes_backbone = False
 
-    def __init__(self, backbone: Backbone, options: "Coreseg.Options") -> None:
+    def __init__(self, backbone: Backbone, options: Coreseg.Options) -> None:
         super().__init__(backbone, options)
         width = options.width
         self.adapters = nn.ModuleList(
@@ -81,7 +81,7 @@ class Coreseg(Detector):
         self.to(memory_format=torch.channels_last)
         self._constant: dict[int, Film] = {}
 
-    def train(self, mode: bool = True) -> "Coreseg":
+    def train(self, mode: bool = True) -> Coreseg:
         self._constant = {}
         return super().train(mode)
 

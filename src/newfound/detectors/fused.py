@@ -44,7 +44,7 @@ class Fused(Detector):
         chosen = {"conditional": defaults.conditional, **defaults.evidence, **given}
         return super().resolve_options(chosen, defaults, where)
 
-    def __init__(self, backbone: Backbone, options: "Fused.Options") -> None:
+    def __init__(self, backbone: Backbone, options: Fused.Options) -> None:
         super().__init__(backbone, options)
         self.weights = {name: weight for name, weight in (options.model_extra or {}).items() if weight}
         setup = Setup(self.classes, backbone.widths[0], set(self.weights))

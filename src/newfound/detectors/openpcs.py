@@ -24,7 +24,7 @@ class OpenPcs(Detector):
     axes: Tensor
     variances: Tensor  # along each axis, and last along every other direction
 
-    def __init__(self, backbone: Backbone, options: "OpenPcs.Options") -> None:
+    def __init__(self, backbone: Backbone, options: OpenPcs.Options) -> None:
         super().__init__(backbone, options)
         width = self.classes + sum(backbone.widths[:FEATURE_LEVELS])
         count = min(options.components, width - 1)

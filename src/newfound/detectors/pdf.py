@@ -59,7 +59,7 @@ class Pdf(Detector):
     tuning_share = 0.64  # 39 rounds after 61
     random_crops = True  # its pseudo-labels must have the chance to meet unlabelled objects
 
-    def __init__(self, backbone: Backbone, options: "Pdf.Options") -> None:
+    def __init__(self, backbone: Backbone, options: Pdf.Options) -> None:
         super().__init__(backbone, options)
         self.decoder = UDecoder(backbone, chain=options.decoder == "u")
 

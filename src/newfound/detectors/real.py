@@ -28,7 +28,7 @@ class Real(Detector):
     tuning_share = 0.2
     rescales_objects = True
 
-    def __init__(self, backbone: Backbone, options: "Real.Options") -> None:
+    def __init__(self, backbone: Backbone, options: Real.Options) -> None:
         super().__init__(backbone, options)
         self.redundant = nn.Linear(backbone.classifier.in_features, options.outputs)
 

@@ -44,7 +44,7 @@ class Run:
     pictures: dict[str, bytes]
 
     @classmethod
-    def of(cls, row: dict[str, Any], evaluation: Evaluation, hidden: Sequence[str]) -> "Run":
+    def of(cls, row: dict[str, Any], evaluation: Evaluation, hidden: Sequence[str]) -> Run:
         tally, places = evaluation.tally, _places(evaluation, hidden)
         ranking = hidden_ranking(evaluation, hidden)
         figures = ranking.figures()
@@ -66,7 +66,7 @@ class Run:
         }
 
     @classmethod
-    def restored(cls, stored: dict[str, Any]) -> "Run":
+    def restored(cls, stored: dict[str, Any]) -> Run:
         return cls(stored["row"], {name: base64.b64decode(text) for name, text in stored["pictures"].items()})
 
 
@@ -156,7 +156,9 @@ def _table(runs: Sequence[Run]) -> Table:
     for label, own in _grouped([run for run in runs if run.row["hidden_classes"]], "method").items():
         if len(scenarios := _grouped(own, "hidden").values()) > 1:
             means = ([float(np.mean(v)) for seeds in scenarios if (v := _values(seeds, column))] for column in columns)
-            table.rows.append((f"mean of {len(scenarios)}", label, *map(_cell, means, columns), *[""] * published))
+            table.rows.append(
+                (f"mean of {len(scenarios)}", label, *map(_cell, means, columns, strict=False), *[""] * published)
+            )
     return table
 
 

@@ -68,7 +68,7 @@ class Tally:
                 bins(score[truth == label]), minlength=BINS
             )
 
-    def merge(self, other: "Tally") -> None:
+    def merge(self, other: Tally) -> None:
         self.counts += other.counts
         for label, histogram in other.histograms.items():
             self.histograms[label] = self.histograms.get(label, 0) + histogram

@@ -42,11 +42,11 @@ class Elements:
     score: np.ndarray
     piece: np.ndarray  # its number within the tile, or -1
 
-    def __getitem__(self, index: np.ndarray) -> "Elements":
+    def __getitem__(self, index: np.ndarray) -> Elements:
         return Elements(**{name: values[index] for name, values in vars(self).items()})
 
     @classmethod
-    def join(cls, parts: list["Elements"]) -> "Elements":
+    def join(cls, parts: list[Elements]) -> Elements:
         return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])})
 
     def packed(self) -> bytes:
@@ -57,7 +57,7 @@ class Elements:
         return origin.astype("<f8").tobytes() + zlib.compress(planes.tobytes(), 1)
 
     @classmethod
-    def unpacked(cls, data: bytes) -> "Elements":
+    def unpacked(cls, data: bytes) -> Elements:
         planes = np.frombuffer(zlib.decompress(data[24:]), np.uint8).reshape(ELEMENT.itemsize, -1)
         records = planes.T.copy().view(ELEMENT)[:, 0]
         xyz = records["xyz"] + np.frombuffer(data[:24], "<f8")
@@ -78,7 +78,7 @@ class Photo:
         return np.array([*self.grid.ravel(), self.cell], "<f8").tobytes() + stream.getvalue()
 
     @classmethod
-    def unpacked(cls, data: bytes) -> "Photo":
+    def unpacked(cls, data: bytes) -> Photo:
         numbers = np.frombuffer(data[:56], "<f8")
         return cls(np.asarray(Image.open(io.BytesIO(data[56:]))), numbers[:6].reshape(3, 2), int(numbers[6]))
 

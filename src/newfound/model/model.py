@@ -51,7 +51,7 @@ class Model:
         self.ready = network.for_prediction(self.device)
 
     @classmethod
-    def load(cls, path: PathLike, device: str | None = None) -> "Model":
+    def load(cls, path: PathLike, device: str | None = None) -> Model:
         card, tensors = read_model(Path(path))
 
         def under(prefix: str) -> dict[str, Tensor]:
@@ -149,7 +149,7 @@ class Model:
         closest = logits.argmax(axis=1)
         return SceneResult(logits, closest, self.card.calibration(score, closest) if self.card.calibration else score)
 
-    def chunks(self, source: Source, watcher: Watcher | None = None, **job: Any) -> Generator[ResultChunk, None, None]:
+    def chunks(self, source: Source, watcher: Watcher | None = None, **job: Any) -> Generator[ResultChunk]:
         """Predict one input. `job` holds further fields of `Job`."""
 
         def infer(scene: Scene, placement: Placement) -> SceneResult:
@@ -163,7 +163,7 @@ class Model:
             chunk.score = rounded(chunk.score) if self.card.calibration else chunk.score
             yield chunk
 
-    def with_card(self, **changes: Any) -> "Model":
+    def with_card(self, **changes: Any) -> Model:
         """A copy that shares the network."""
         other = copy.copy(self)
         other.card, other.path = self.card.model_copy(update=changes), None
@@ -182,6 +182,6 @@ class Model:
             )
             return sample_known(chunks, len(self.classes))
 
-    def calibrated(self, known: Known) -> "Model":
+    def calibrated(self, known: Known) -> Model:
         scoring = self.card.scoring
         return self.with_card(calibration=Calibration.fit(known, scoring.class_offsets, scoring.fusion.logarithm))

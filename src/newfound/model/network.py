@@ -50,7 +50,7 @@ class Network(nn.Module):
         self.detector.fit(bank)
         self.detector.fit_fusion(self.fusion, bank)
 
-    def for_prediction(self, device: torch.device) -> "Network":
+    def for_prediction(self, device: torch.device) -> Network:
         """A copy that cannot be trained, with each batch norm folded into the layer before it."""
         network = copy.deepcopy(self).eval().requires_grad_(False)
         for module in list(network.modules()):

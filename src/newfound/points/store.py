@@ -47,7 +47,7 @@ class Store:
     The grid is tied to the points themselves, so that moving a cloud moves the grid with it.
     """
 
-    def __init__(self, cloud: Cloud, spec: PointSpec, scratch: Path | None, share: "Store | None" = None):
+    def __init__(self, cloud: Cloud, spec: PointSpec, scratch: Path | None, share: Store | None = None):
         """Stores that `share` use the same temporary files, so that a thousand inputs need no more than one."""
         self.name = cloud.name
         self.scale = np.divide(cloud.georeference.metres, spec.voxel)

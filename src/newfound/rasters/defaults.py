@@ -1,4 +1,4 @@
-"""The defaults for rasters. They were chosen on held-out sites of Dubai and FLAIR, and on folds of Landsat's patches."""
+"""The defaults for rasters, chosen on held-out sites of Dubai and FLAIR, and on folds of Landsat's patches."""
 
 from dataclasses import replace
 

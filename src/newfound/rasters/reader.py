@@ -41,8 +41,8 @@ class _Layer:
         visible = alpha[alpha > 0]
         if not len(visible):
             return bool((first == first[0]).all()), True
-        is_mask = np.isin(visible, (1, 255, 65535)).mean() >= 0.5
-        return is_mask, is_mask and np.isin(visible, (255, 65535)).mean() < _PLAINLY_OPAQUE
+        is_mask = bool(np.isin(visible, (1, 255, 65535)).mean() >= 0.5)
+        return is_mask, is_mask and bool(np.isin(visible, (255, 65535)).mean() < _PLAINLY_OPAQUE)
 
     def _band(
         self, index: Any, window: Window, shape: Shape | None = None, how: Resampling = Resampling.nearest

@@ -48,7 +48,7 @@ def as_rgb(bands: Tensor) -> np.ndarray:
 
 
 class RasterScene(Scene):
-    spare: "RasterScene | None" = None  # further crops, for a detector that compares against some
+    spare: RasterScene | None = None  # further crops, for a detector that compares against some
 
     def __init__(
         self,

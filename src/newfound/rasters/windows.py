@@ -165,7 +165,8 @@ def _strip(
     closest, score = np.full(valid.shape, NODATA, np.uint8), np.full(valid.shape, np.nan, np.float32)
     if sums is not None and len(sums):
         interpolate(sums, rows, columns, valid, closest, score)
-        for left in range(0, len(columns), _SHARPENED_COLUMNS) if colours is not None else ():
+    if sums is not None and colours is not None and len(sums):
+        for left in range(0, len(columns), _SHARPENED_COLUMNS):
             part = slice(left, left + _SHARPENED_COLUMNS)
             pixels = view.scaled(raster.read(Window(left, top, len(columns[part]), len(rows)))[0]).numpy()
             follow_edges(sums, colours, pixels, rows, columns[part], left, closest, score)

@@ -31,7 +31,7 @@ class Known:
     weights: np.ndarray
     shares: np.ndarray  # of each class in the data
 
-    def mixed(self, others: Sequence["Known"], share: float) -> "Known":
+    def mixed(self, others: Sequence[Known], share: float) -> Known:
         """With further samples, which together get this share of the weight."""
         weights = [self.weights * (1 - share), *(other.weights * share / len(others) for other in others)]
         raw, labels, closest = (
@@ -54,7 +54,7 @@ class Calibration(BaseModel):
         return np.minimum(score, 1e30).astype(np.float32)
 
     @classmethod
-    def fit(cls, known: Known, class_offsets: bool, is_logarithm: bool = False) -> "Calibration":
+    def fit(cls, known: Known, class_offsets: bool, is_logarithm: bool = False) -> Calibration:
         """With `class_offsets`, a class that would bear too many of the false alarms is given an offset."""
         if not len(known.raw):
             raise NewfoundError("the validation data has no labelled element of the model's classes; add some")

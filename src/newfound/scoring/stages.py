@@ -31,7 +31,7 @@ class Scoring(BaseModel, extra="forbid"):
     class_offsets: bool  # whether calibration lowers the score of a class that would bear too many false alarms
 
     @classmethod
-    def resolve(cls, options: StageOptions, defaults: Defaults, with_generated: bool) -> "Scoring":
+    def resolve(cls, options: StageOptions, defaults: Defaults, with_generated: bool) -> Scoring:
         """Evidence trained on generated things differs by class and reaches far, which fusion then allows for."""
         rounds = defaults.smoothing if options.smoothing is None else options.smoothing
         denoising = min(DENOISING_ROUNDS, rounds)

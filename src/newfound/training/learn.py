@@ -122,7 +122,7 @@ def learn_labels(model: Model, labels: NewLabels, options: Options, work: Path) 
     return learned.calibrated(comparison.known()), figures
 
 
-def _crops(model: Model, sources: Sequence[Source], labelling: Labelling, work: Path) -> "closing[Crops]":
+def _crops(model: Model, sources: Sequence[Source], labelling: Labelling, work: Path) -> closing[Crops]:
     """A model that was trained on small crops is sampled on small ones too."""
     crops = model.kind.crops(sources, labelling, work)
     crops.size = min(crops.size, model.card.settings.training.crop or crops.size)

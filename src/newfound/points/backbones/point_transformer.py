@@ -62,13 +62,15 @@ class PointTransformer(Backbone):
         super().__init__()
         self.widths = widths = [-(-(width or self.default_width) // _SHARED) * _SHARED << level for level in range(5)]
         self.deepest_width = widths[-1]
-        self.entries = nn.ModuleList(map(dense, [inputs[0], *(3 + finer for finer in widths[:-1])], widths))
+        self.entries = nn.ModuleList(
+            map(dense, [inputs[0], *(3 + finer for finer in widths[:-1])], widths, strict=False)
+        )
         self.encoder = nn.ModuleList(
             nn.ModuleList(Block(own) for _ in range(depth)) for own, depth in zip(widths, _DEPTHS, strict=True)
         )
         self.summary = nn.Sequential(nn.Linear(widths[-1], widths[-1]), nn.ReLU())
         self.with_summary = dense(2 * widths[-1], widths[-1], bias=True)
-        self.ups = nn.ModuleList(map(Up, widths, widths[1:]))
+        self.ups = nn.ModuleList(map(Up, widths, widths[1:], strict=False))
         self.decoder = nn.ModuleList(map(Block, widths))
         self.head = dense(widths[0], widths[0], bias=True)
         self.classifier = nn.Linear(widths[0], classes)

@@ -38,12 +38,12 @@ class Sample:
             for own, count, part in zip(columns, counts, self.parts, strict=True)
         ]
 
-    def thinned(self, extra: int = 0) -> "Sample":
+    def thinned(self, extra: int = 0) -> Sample:
         chosen = self.farthest(4, extra)
         ends = accumulate(map(len, chosen), initial=0)
         return Sample(self.xyz[np.concatenate(chosen)], [slice(*pair) for pair in pairwise(ends)], self.device)
 
-    def nearest(self, queries: "Sample", count: int) -> tuple[Tensor, Tensor]:
+    def nearest(self, queries: Sample, count: int) -> tuple[Tensor, Tensor]:
         """Distances and indices of each query's nearest points. In a crop of too few, the last one repeats."""
         distances, indices = [], []
         for tree, own, asked in zip(self._trees, self.parts, queries.parts, strict=True):
@@ -55,7 +55,7 @@ class Sample:
             np.concatenate(indices)
         ).to(self.device)
 
-    def lift_to(self, finer: "Sample") -> Lift:
+    def lift_to(self, finer: Sample) -> Lift:
         """Interpolation from the three nearest points, by inverse distance."""
         distances, indices = self.nearest(finer, 3)
         weights = 1 / (distances + 1e-8)

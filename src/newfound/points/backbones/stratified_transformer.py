@@ -63,7 +63,7 @@ class StratifiedTransformer(Backbone):
             for own, depth in zip(widths, self.depths, strict=True)
         )
         self.downs = nn.ModuleList(_projection(fine, coarse, bias=False) for fine, coarse in pairwise(widths))
-        self.ups = nn.ModuleList(map(NormedUp, widths, widths[1:]))
+        self.ups = nn.ModuleList(map(NormedUp, widths, widths[1:], strict=False))
         self.head = dense(widths[0], widths[0], bias=True)
         self.classifier = nn.Linear(widths[0], classes)
         for module in self.modules():

@@ -155,7 +155,7 @@ def _output_header(
                 records.append(record)
         fields["encoding"] = int(fields["encoding"]) & ~CRS_IS_WKT | CRS_IS_WKT * uses_wkt
 
-    ours = map(_describe, OURS.names or (), (_BYTE, _BYTE, _FLOAT), _DESCRIPTIONS)
+    ours = map(_describe, OURS.names or (), (_BYTE, _BYTE, _FLOAT), _DESCRIPTIONS, strict=False)
     records.append(Record(*EXTRA_BYTES, b"".join((*described, *ours)), b"Extra Bytes Record"))
     if len(records[-1].data) > LONGEST_RECORD:
         most = LONGEST_RECORD // ExtraBytesStruct.size() - len(_DESCRIPTIONS)

@@ -17,6 +17,9 @@ class TwoPaths(TimmNet):
     Context tells a roof from a road, but with a few drawn patches it learns where those are, not what they are.
     """
 
+    picture_mean: Tensor
+    picture_gain: Tensor
+
     def __init__(self, bands: int, classes: int, settings: Settings, fresh: bool = True) -> None:
         super().__init__(bands, classes, settings, fresh)
         wide, narrow = _SPECTRUM_WIDTHS

@@ -70,7 +70,7 @@ class UNet(Backbone):
         decoded = [self.centre(maps[-1])]
         for block, skip in zip(self.decoder, reversed(maps), strict=False):
             decoded.insert(0, block(joined(decoded[0], skip)))
-        shapes = [tuple(map(min, item.shape[2:], scene.shape)) for item in decoded]
+        shapes = [tuple(map(min, item.shape[2:], scene.shape, strict=False)) for item in decoded]
         levels = [flat(resized(item, shape)) for item, shape in zip(decoded, shapes, strict=True)]
         lifts = [partial(lift, coarse, fine) for fine, coarse in zip(shapes, shapes[1:], strict=False)]
         deepest = flat(resized(maps[-1], shapes[-1]))
