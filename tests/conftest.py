@@ -14,6 +14,7 @@ from newfound import cli
 from newfound.town.datasets import write_datasets
 
 os.environ["OMP_NUM_THREADS"] = "1"  # so that seeded training gives the same models whatever the number of cores
+os.environ["NEWFOUND_FLOAT32"] = "1"  # and whatever the processor. The tests of bfloat16 unset it
 newfound.tune_process()
 gc.set_threshold(50_000)  # with every library imported, frequent collections are slow
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

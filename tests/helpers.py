@@ -6,7 +6,6 @@ from pathlib import Path
 import laspy
 import numpy as np
 import pyogrio.raw
-import pytest
 import rasterio
 import shapely
 
@@ -17,10 +16,11 @@ NEWFOUND = [sys.executable, "-m", "newfound"]
 GRID = rasterio.Affine(0.25, 0, 500_000, 0, -0.25, 5_400_000)
 
 
-def fails_on_rasters(reason):
-    """For a test of `trained` that images do not pass yet. It says so as soon as they do."""
-    expected = pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)
-    return pytest.mark.parametrize("trained", ["points", pytest.param("rasters", marks=expected)], indirect=True)
+def assert_corner_roof_is_a_building(model, height):
+    xy = np.random.default_rng(0).uniform(0, 90, (110_000, 2))
+    roof = (xy < 45).all(1)
+    closest = model.predict(np.column_stack([xy, 0.02 * xy[:, 0] + height * roof])).closest
+    assert (closest[roof] == 6).mean() > 0.95 and (closest[~roof] == 2).mean() > 0.99
 
 
 def arrays_of(path):

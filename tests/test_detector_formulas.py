@@ -209,7 +209,6 @@ def test_coreseg_at_the_papers_width_has_the_papers_parameter_counts():
 
 @torch.no_grad()
 def test_coresegs_cached_conditioning_equals_encoding_the_whole_map(monkeypatch):
-    monkeypatch.setenv("NEWFOUND_FLOAT32", "1")
     backbone, detector = small_coreseg(2)
     image = RasterScene(torch.rand(1, 3, 224, 320), torch.ones(1, 224, 320, dtype=bool), None, 1)
     output, errors = backbone(image), []
@@ -251,7 +250,6 @@ def test_coresegs_loss(monkeypatch, rebuild_unlabelled):
 
 @torch.no_grad()
 def test_coreseg_rebuilds_the_old_classes_as_before_once_it_has_room_for_a_new_one(monkeypatch):
-    monkeypatch.setenv("NEWFOUND_FLOAT32", "1")
     (backbone, old), (_, new) = small_coreseg(2), small_coreseg(3)
     for name, values in old.state_dict().items():
         new.widen(name, values, new.state_dict()[name])

@@ -9,7 +9,7 @@ import pyproj
 import pytest
 import shapely
 from conftest import made_once
-from helpers import arrays_of, fails_on_rasters, read_findings, subset, with_spec, write_las
+from helpers import arrays_of, read_findings, subset, with_spec, write_las
 from scipy import ndimage
 
 import newfound
@@ -62,17 +62,12 @@ def test_the_tanks_are_found_ranked_grouped_and_learned(trained, tmp_path):
     assert all(row["shape"].is_valid for row in findings)
     learned = newfound.load(out / "learned.safetensors")
     assert (learned.classes[-1].name, learned.classes[-1].code) == ("Fuel tank", 64)
-    # Images do not meet the true bound yet, and an expected failure would not show them getting worse.
-    widest = 1.35 if learned.kind.name == "points" else 3.5
-    assert 0.65 < learned_against_true_area(*trained, tmp_path) < widest
 
 
-@fails_on_rasters("a finding takes in the ground round its object")
 def test_a_finding_is_about_as_large_as_its_object(trained):
     assert all(80 < row["size"] < 300 for row in on_tanks(read_findings(tanks_learned(*trained))))
 
 
-@fails_on_rasters("the ground that its findings take in is learned too")
 def test_a_class_learned_from_findings_covers_about_its_true_area(trained, tmp_path):
     assert 0.65 < learned_against_true_area(*trained, tmp_path) < 1.35
 

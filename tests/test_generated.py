@@ -8,7 +8,7 @@ import pytest
 import shapely
 import torch
 from conftest import trained_once
-from helpers import arrays_of, changed, predict_las, subset, with_spec, write_las
+from helpers import arrays_of, assert_corner_roof_is_a_building, changed, predict_las, subset, with_spec, write_las
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.interpolate import NearestNDInterpolator
@@ -148,7 +148,12 @@ def test_taller_houses_than_any_in_training_are_still_houses(model, lidar):
     assert (model.predict(scene).classes[houses] == 6).mean() > 0.8
 
 
+def test_a_low_wide_roof_in_the_corner_of_a_bare_file_is_not_ground(model):
+    assert_corner_roof_is_a_building(model, height=4)
+
+
 def test_its_labels_depend_neither_on_the_tiles_nor_on_the_number_format(model, cloud, monkeypatch):
+    monkeypatch.delenv("NEWFOUND_FLOAT32")
     whole = model.predict(cloud).classes
     assert changed(with_spec(model, tile=64).predict(cloud).classes, whole) < 0.01
     monkeypatch.setenv("NEWFOUND_FLOAT32", "1")
@@ -180,11 +185,9 @@ def test_caution_leaves_the_validation_data_between_an_eighth_of_the_false_alarm
         return Known(raw, np.zeros(count, int), np.zeros(count, int), np.full(count, 1 / count), np.ones(1))
 
     measured, varied = known(rng.normal(0, 1, count)), known(rng.normal(shift, 1, count))
-    score = Calibration.fit(with_caution(measured, [varied], least_share=0), class_offsets=False)
+    score = Calibration.fit(with_caution(measured, [varied], 0.02 / 8), class_offsets=False)
     alarms = (score(measured.raw, measured.closest) > -np.log10(0.02)).mean()
     assert 0.002 < alarms < (0.022 if shift < 1 else 0.01)
-    score = Calibration.fit(with_caution(measured, [varied], least_share=0.08), class_offsets=False)
-    assert (score(varied.raw, varied.closest) > -np.log10(0.02)).mean() < 0.255  # 0.02 of the whole, at that share
 
 
 @pytest.mark.parametrize("config", [{"inputs": {"preparation": "pt-s3dis"}}, {"weights": "none"}])

@@ -256,7 +256,10 @@ def test_stored_decisions_survive_a_new_discover_and_are_moved_back(tmp_path, fe
 
 
 def test_a_mercator_raster_is_resampled_by_its_ground_size(rgb_model, rgb, tmp_path):
-    grid = rasterio.Affine(0.4992, 0, 1_669_792, 0, -0.4992, 8_399_738)
+    corner = rasterio.Affine.translation(
+        32 * 104_529, -32 * 525_825
+    )  # at 60° north, and cells start there as in an array
+    grid = rasterio.Affine.scale(0.4992, -0.4992) @ corner
     path = write_tif(tmp_path / "a.tif", rgb, crs="EPSG:3857", transform=grid)
     assert newfound.info(path)["pixel_metres"] == pytest.approx((0.25, 0.25), rel=0.005)
     assert (predict_tif(rgb_model, path)[0] == rgb_model.predict(rgb.transpose(1, 2, 0)).classes).all()

@@ -95,6 +95,18 @@ def test_window_weights_sum_to_one_everywhere(size, tile):
     assert total == pytest.approx(1)
 
 
+def test_bfloat16_trains_and_agrees_with_float32(imagery, rgb_model, rgb, clean, monkeypatch, few_samples):
+    monkeypatch.setattr("newfound.core.compute.has_bfloat16", lambda _: True)  # emulated, where there is none
+    part = rgb.transpose(1, 2, 0)[:128, :128]
+    halved = rgb_model.predict(part)
+    trained = newfound.train(
+        imagery / "rgb.toml", steps=1, config={"weights": "none", "training": {"crop": 32, "batch": 2}}
+    )
+    assert np.isfinite(trained.predict(part).score).all()
+    monkeypatch.undo()
+    assert (halved.classes != rgb_model.predict(part).classes).mean() < 0.01
+
+
 def test_shifting_the_window_grid_leaves_no_seam(rgb_model, imagery):
     image = read_tif(imagery / "train_rgb.tif").transpose(1, 2, 0)
     whole, tiled = rgb_model.predict(image), with_spec(rgb_model, tile=384).predict(image)

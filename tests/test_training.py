@@ -206,6 +206,7 @@ def test_a_local_weights_file_is_loaded_and_its_early_layers_stay_frozen(imagery
     weights = timm.create_model("resnet10t").state_dict()
     safetensors.torch.save_file(weights, tmp_path / "w.safetensors")
     config = quick("rasters", backbone="resnet10t", weights=str(tmp_path / "w.safetensors"))
+    config["training"] = config["training"] | {"tune_encoder": True}
     model, _ = contract("rasters", imagery, tmp_path / "m.safetensors", config)
     after = model.network.backbone.encoder.state_dict()
     assert {name.split(".")[0] for name, value in after.items() if not torch.equal(value, weights[name])} == {

@@ -17,6 +17,7 @@ class Defaults:
     by_class: float = 0.0  # see `FusionSettings`
     voting: int = 0  # rounds of averaging the classes' probabilities likewise
     context: float = 1.0  # the share of a backbone's first path, until validation shows another to be better
+    fewest_alarms: float = 0.0  # the share of the set false alarms that caution leaves to the validation data
     foreign_crops: bool = False  # whether validation crops in another light help to set the threshold
     tuned_from: int = 0  # labelled elements; with fewer, a pretrained encoder is left as it is
     brief_steps: int = 1  # a training of fewer has less variety in its crops, and no generated things

@@ -16,7 +16,6 @@ class Scene(ABC):
     labels: Tensor  # a class's position, UNLABELLED or OTHER
     valid: Tensor  # false on nodata
     parts: list[slice]  # the elements of each crop
-    sparseness = 0.0  # from 0, if it is about as dense as the training data, to 1
 
     def __len__(self) -> int:
         return len(self.valid)

@@ -1,5 +1,7 @@
 """The defaults for point clouds. They were chosen on the validation splits of `benchmarks/suite.py`."""
 
+from dataclasses import replace
+
 from newfound.core.defaults import Defaults
 
 DEFAULTS = Defaults(
@@ -15,7 +17,16 @@ DEFAULTS = Defaults(
     smoothing=14,  # about three voxels either way. From 6 to 22, the figures hardly differ
     diffusion={},  # voxels that do not touch exchange nothing, nor does the ground with what stands on it
     brief_steps=500,  # after 100, the network cannot yet tell a tank from a house, nor a table without its colour
+    fewest_alarms=0,  # with an eighth, a model of a uniform town flagged wide rings of ground round tanks
     generated=0.6,
     # `other` alone finds most things. Features add what was never generated, such as ditches, and energy small objects.
     generated_evidence={"features": 0.75, "energy": 0.7, "other": 1},
 )
+# In one room, varied crops are far stranger than anything real. At their full share, a quarter of an unknown person
+# was flagged, and otherwise two thirds.
+CLOSE_RANGE = replace(DEFAULTS, fewest_alarms=1 / 8)
+_CLOSE_RANGE_VOXEL = 0.2  # metres, which is about 400 points/m²
+
+
+def defaults_for(voxel: float) -> Defaults:
+    return CLOSE_RANGE if voxel < _CLOSE_RANGE_VOXEL else DEFAULTS

@@ -21,7 +21,7 @@ from newfound.core.source import LAS_SUFFIXES, Source
 from newfound.points import halos
 from newfound.points.backbones import BACKBONES
 from newfound.points.crops import PointCrops
-from newfound.points.defaults import DEFAULTS
+from newfound.points.defaults import DEFAULTS, defaults_for
 from newfound.points.formats import open_cloud
 from newfound.points.formats.base import DEFAULT_CHANNELS, Cloud, is_coordinate
 from newfound.points.likeness import check_units
@@ -47,6 +47,10 @@ class Points(Kind):
     )
     Spec = PointSpec
     spec: PointSpec
+
+    def __init__(self, spec: dict[str, Any]) -> None:
+        super().__init__(spec)
+        self.defaults = defaults_for(self.spec.voxel)
 
     @classmethod
     def survey(cls, sources: Sequence[Source], labelling: Labelling, settings: Settings) -> Self:

@@ -20,8 +20,6 @@ LEVELS = 4
 COARSEST = 2 ** (LEVELS - 1)
 _FIRST_THICKNESS = 0.4  # of layers that are not graded
 _USUAL_COLOUR = 0.4
-_SPARSER = (3, 10)  # the factors under the training data's density at which sparseness is 0 and 1
-_AREA_LEVEL = 2  # whose columns measure the covered area, since a sparse cloud leaves many finer ones empty
 _RELIEF = ("over_lowest", "over_floor", "over_wide_floor", "tall", "thickness")
 _OWN, _AROUND = (
     [(*GEOMETRY, *_RELIEF).index(name) for name in names]
@@ -51,8 +49,6 @@ class PointScene(Scene):
         for depth in range(1, LEVELS):
             levels.append(build_level(levels[-1].table, 2.0**depth, 2.0**depth))
         first = levels[0]
-        area = np.count_nonzero(np.diff(levels[_AREA_LEVEL].columns)) * (2**_AREA_LEVEL * spec.voxel) ** 2
-        self.sparseness = float(np.interp(spec.density * area / max(len(table), 1), _SPARSER, (0, 1)))
         self.voxel_of = first.parent
         self.table = first.table
         self.columns = channel_columns(spec.channels)

@@ -18,6 +18,7 @@ DEFAULTS = Defaults(
     conditional=True,
     by_class=0.5,  # with none, FLAIR's rough classes outscore its plain unknowns; with all, Dubai's buildings are lost
     foreign_crops=True,
+    fewest_alarms=0.4,  # in a uniform scene, any change of light is stranger than most unknowns
     smoothing=30,
     diffusion={
         "edge": 0.4,  # the difference of spectrum, in standard deviations, at which flow falls to a third

@@ -22,7 +22,6 @@ class FusionSettings(BaseModel, extra="forbid"):
     shift: float  # each evidence counts as softplus(steepness * deviations - shift)
     by_class: float  # the share of the predicted class's mean that is taken off, or reeds would outscore unknowns
     logarithm: bool  # the sum's is taken, so that smoothing spills little of a very strange thing onto its neighbours
-    allowance: float  # taken off that logarithm in a sparse scene, where known things look stranger too
 
 
 class Fusion(nn.Module):
@@ -56,4 +55,4 @@ class Fusion(nn.Module):
             return evidence
         alarms = nn.functional.softplus(settings.steepness * self.scale(evidence) - settings.shift)
         total = alarms @ self.weights[:, None]
-        return total.clamp_min(_LEAST).log() - settings.allowance * scene.sparseness if settings.logarithm else total
+        return total.clamp_min(_LEAST).log() if settings.logarithm else total

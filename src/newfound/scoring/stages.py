@@ -10,7 +10,6 @@ from newfound.scoring.smoothing import Smoothing
 DENOISING_ROUNDS = 2  # of the rounds of smoothing, those that come before fusion
 # Evidence starts to count half a deviation above the known mean, and is all but ignored a deviation below it.
 STEEPNESS, SHIFT = 2.0, 1.0
-ALLOWANCE = 0.35  # about what a tenth of the density adds to the known points' highest scores
 
 
 class StageOptions(Schema):
@@ -42,7 +41,6 @@ class Scoring(BaseModel, extra="forbid"):
                 shift=SHIFT,
                 by_class=1 if with_generated else defaults.by_class,
                 logarithm=with_generated,
-                allowance=ALLOWANCE,
             ),
             smoothing=Smoothing(
                 rounds=rounds - denoising, voting=defaults.voting, own_say=0, diffusion=defaults.diffusion

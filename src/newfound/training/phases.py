@@ -17,6 +17,7 @@ from newfound.training.loop import Phase
 from newfound.training.prepared import PreparedData
 from newfound.training.sampling import balanced
 
+_HURRIED_STEPS = 100  # in 50, a table that was a fortieth of its room could be missed altogether
 _TUNING_RATE_SHARE = 1 / 3  # of the closed-set rate: enough to train a new head, and to keep what the backbone knows
 
 
@@ -32,6 +33,7 @@ def training_phases(data: PreparedData, network: Network, settings: Settings) ->
 def _closed_set_phase(data: PreparedData, network: Network, settings: Settings) -> Phase:
     training, length, by_name = settings.training, int(settings.steps or 0), data.class_weights(settings)
     weights = torch.tensor([by_name.get(item.name, 1.0) for item in data.classes] + [1.0] * bool(network.other))
+    weights[: len(data.classes)] *= _head_start(data, length)
 
     def loss(scene: Scene) -> Tensor:
         output = network.backbone(scene)
@@ -57,6 +59,12 @@ def _closed_set_phase(data: PreparedData, network: Network, settings: Settings) 
         [network.backbone, *([network.other] if network.other else [])],
         settings.seed,
     )
+
+
+def _head_start(data: PreparedData, steps: int) -> Tensor:
+    """Class weights for a very short training, which would end before it came to the rare classes."""
+    counts = torch.tensor([float(data.crops.counts[label]) for label in range(len(data.classes))])
+    return (counts.mean() / counts) ** max(1 - steps / _HURRIED_STEPS, 0)
 
 
 def _tuning_phase(data: PreparedData, network: Network, settings: Settings, before: Phase) -> Phase:

@@ -21,38 +21,39 @@ from newfound.training.sampling import balanced
 
 _VARIED_SHARE = 0.3  # of the weight, split between crops of the training and of the validation data
 _VARIED_BATCHES = 16  # of each
-# The false alarms that are left to the validation data. In one room, varied crops are far stranger than anything real:
-# without this bound, a quarter of an unknown person was flagged, and with it two thirds.
-_FEWEST_ALARMS = DEFAULT_FALSE_ALARMS / 8
-_LEAST_SHARE = (
-    0.15  # that they keep all the same. With less, a model of a uniform town flagged the ground round each car
-)
 
 
 def known_scores(model: Model, data: PreparedData) -> Known:
     measured = model.known_scores(data.validation, [data.val_labelling] * len(data.validation))
-    if model.kind.defaults.foreign_crops and not model.card.settings.inputs.preparation:
-        return with_caution(measured, [_on_varied_crops(model, data.val_crops, Changes(foreign=True))], _LEAST_SHARE)
-    changes = Changes.as_trained(model.card.settings.training)
-    is_bare = len(model.classes) == 1  # nothing stands beside the known class, so validation says little
-    if is_bare and not (changes.generated or model.card.settings.inputs.preparation):
-        changes = replace(changes, generated=model.kind.defaults.generated)
-    if not changes.generated:
-        return measured
-    varied = [_on_varied_crops(model, crops, changes) for crops in (data.crops, data.val_crops)]
-    return with_caution(measured, varied, _VARIED_SHARE if is_bare else _LEAST_SHARE)
+    varied = [_on_varied_crops(model, crops, changes) for crops, changes in _stand_ins(model, data)]
+    return with_caution(measured, varied, model.kind.defaults.fewest_alarms * DEFAULT_FALSE_ALARMS)
 
 
-def with_caution(measured: Known, varied: Sequence[Known], least_share: float) -> Known:
+def _stand_ins(model: Model, data: PreparedData) -> list[tuple[Crops, Changes]]:
+    """The crops that stand in for other sites. A paper's own preparation has none."""
+    settings, defaults = model.card.settings, model.kind.defaults
+    if settings.inputs.preparation:
+        return []
+    if defaults.foreign_crops:
+        return [(data.val_crops, Changes(foreign=True))]
+    changes = Changes.as_trained(settings.training)
+    if len(model.classes) == 1 and not changes.generated:  # in such data, nothing ever stands beside the known class
+        changes = replace(changes, generated=defaults.generated)
+    return [(data.crops, changes), (data.val_crops, changes)] if changes.generated else []
+
+
+def with_caution(measured: Known, varied: Sequence[Known], fewest_alarms: float) -> Known:
     """The varied scores get their share of the weight, or as much of it as leaves the fewest alarms."""
     varied = [own for own in varied if len(own.raw)]
     if not varied or not len(measured.raw):
         return measured
-    highest = np.quantile(measured.raw, 1 - _FEWEST_ALARMS, weights=measured.weights, method="inverted_cdf")
-    excess = np.mean([np.average(own.raw > highest, weights=own.weights) for own in varied]) - _FEWEST_ALARMS
-    spare = DEFAULT_FALSE_ALARMS - _FEWEST_ALARMS
+    if not fewest_alarms:
+        return measured.mixed(varied, _VARIED_SHARE)
+    highest = np.quantile(measured.raw, 1 - fewest_alarms, weights=measured.weights, method="inverted_cdf")
+    excess = np.mean([np.average(own.raw > highest, weights=own.weights) for own in varied]) - fewest_alarms
+    spare = DEFAULT_FALSE_ALARMS - fewest_alarms
     share = _VARIED_SHARE if _VARIED_SHARE * excess <= spare else float(spare / excess)
-    return measured.mixed(varied, max(share, least_share))
+    return measured.mixed(varied, share)
 
 
 def _on_varied_crops(model: Model, crops: Crops, changes: Changes) -> Known:

@@ -30,6 +30,10 @@ class TwoPaths(TimmNet):
         own = self.encoder.pretrained_cfg
         self.register_buffer("picture_mean", torch.tensor(own["mean"]).expand(3).clone()[:, None, None])
         self.register_buffer("picture_gain", 1 / torch.tensor(own["std"]).expand(3)[:, None, None])
+        if settings.weights == "none":  # or, on small crops, it would learn to lean on the zeros beyond their borders
+            for layer in self.modules():
+                if isinstance(layer, nn.Conv2d) and layer.padding != (0, 0):
+                    layer.padding_mode = "replicate"
 
     def rate_factor(self, name: str) -> float:
         return 3.0 if name.startswith("spectrum") else super().rate_factor(name)  # small, and without batch norms
