@@ -249,7 +249,7 @@ def test_coresegs_loss(monkeypatch, rebuild_unlabelled):
 
 
 @torch.no_grad()
-def test_coreseg_rebuilds_the_old_classes_as_before_once_it_has_room_for_a_new_one(monkeypatch):
+def test_coreseg_rebuilds_the_old_classes_as_before_once_it_has_room_for_a_new_one():
     (backbone, old), (_, new) = small_coreseg(2), small_coreseg(3)
     for name, values in old.state_dict().items():
         new.widen(name, values, new.state_dict()[name])

@@ -14,7 +14,7 @@ STORED = Path(__file__).parent / "stored" / "format-1"
 
 
 @pytest.mark.parametrize("name", ["format-1/points", "format-1/rasters", "format-2/rasters"])
-def test_a_stored_model_predicts_what_it_did(name, monkeypatch, tmp_path):
+def test_a_stored_model_predicts_what_it_did(name, tmp_path):
     scene = dict(np.load(STORED.parent / f"{name}.npz"))
     closest, score = scene.pop("closest"), scene.pop("score")
     newfound.load(STORED.parent / f"{name}.safetensors").save(tmp_path / "again.safetensors")
