@@ -52,6 +52,11 @@ class Kind(ABC):
 
     def __init__(self, spec: dict[str, Any]) -> None:
         self.spec = self.Spec.model_validate(spec)
+        self.defaults = self.defaults_for(self.spec)
+
+    @staticmethod
+    @abstractmethod
+    def defaults_for(spec: Any) -> Defaults: ...
 
     @classmethod
     @abstractmethod

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from newfound.core.probe import Standardise
 
-_PROTOTYPES = 64  # of each class
+PROTOTYPES = 64  # of each class
 _ROWS = 1024  # at a time, so that their distances stay in the processor's cache
 
 
@@ -34,8 +34,9 @@ class Prototypes(nn.Module):
 
     centres: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, count: int = PROTOTYPES) -> None:
         super().__init__()
+        self.count = count
         self.standardise = Standardise()
         self.register_buffer("centres", torch.zeros(0))
 
@@ -46,8 +47,8 @@ class Prototypes(nn.Module):
         vectors, centres = self.standardise.fit(vectors), []
         for label in labels.unique() if classes is None else range(classes):
             own = (vectors[labels == label] if label in labels else vectors).unique(dim=0).numpy()
-            found = KMeans(min(_PROTOTYPES, len(own)), max_iter=20, random_state=0).fit(own).cluster_centers_
-            centres.append(torch.from_numpy(found)[torch.arange(_PROTOTYPES) % len(found)])
+            found = KMeans(min(self.count, len(own)), max_iter=20, random_state=0).fit(own).cluster_centers_
+            centres.append(torch.from_numpy(found)[torch.arange(self.count) % len(found)])
         self.centres = torch.cat(centres)
         return vectors
 

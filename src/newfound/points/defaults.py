@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from newfound.core.defaults import Defaults
+from newfound.points.spec import PointSpec
 
 DEFAULTS = Defaults(
     backbone="voxel",
@@ -28,5 +29,5 @@ CLOSE_RANGE = replace(DEFAULTS, fewest_alarms=1 / 8)
 _CLOSE_RANGE_VOXEL = 0.2  # metres, which is about 400 points/m²
 
 
-def defaults_for(voxel: float) -> Defaults:
-    return CLOSE_RANGE if voxel < _CLOSE_RANGE_VOXEL else DEFAULTS
+def defaults_for(spec: PointSpec) -> Defaults:
+    return CLOSE_RANGE if spec.voxel < _CLOSE_RANGE_VOXEL else DEFAULTS

@@ -38,6 +38,7 @@ _WAVEFORM_SUFFIXES = (".wdp", ".wdz")  # of the file beside a LAS file that hold
 class Points(Kind):
     name = "points"
     defaults = DEFAULTS
+    defaults_for = staticmethod(defaults_for)
     has_heights = True
     has_classification = True
     repeats_shapes = False
@@ -47,10 +48,6 @@ class Points(Kind):
     )
     Spec = PointSpec
     spec: PointSpec
-
-    def __init__(self, spec: dict[str, Any]) -> None:
-        super().__init__(spec)
-        self.defaults = defaults_for(self.spec.voxel)
 
     @classmethod
     def survey(cls, sources: Sequence[Source], labelling: Labelling, settings: Settings) -> Self:

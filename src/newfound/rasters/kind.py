@@ -34,6 +34,7 @@ _COUNTED_COLUMNS = 1 << 14  # at a time
 class Rasters(Kind):
     name = "rasters"
     defaults = DEFAULTS
+    defaults_for = staticmethod(defaults_for)
     has_heights = False
     has_classification = False
     repeats_shapes = True
@@ -43,10 +44,6 @@ class Rasters(Kind):
     )
     Spec = RasterSpec
     spec: RasterSpec
-
-    def __init__(self, spec: dict[str, Any]) -> None:
-        super().__init__(spec)
-        self.defaults = defaults_for(self.spec)
 
     @classmethod
     def survey(cls, sources: Sequence[Source], labelling: Labelling, settings: Settings) -> Self:

@@ -117,7 +117,9 @@ class ArrayRaster(Raster):
     def read(self, window: Window, shape: Shape | None = None) -> tuple[np.ndarray, np.ndarray]:
         part = self.image[nearest(window, shape)]
         values = np.moveaxis(np.ma.getdata(part), 2, 0).astype(np.float32, order="C")
-        valid = np.asarray(np.isfinite(values).all(axis=0) & ~np.ma.getmaskarray(part).any(axis=2))
+        valid = np.asarray(np.isfinite(values).all(axis=0))
+        if np.ma.is_masked(part):
+            valid &= ~np.ma.getmaskarray(part).any(axis=2)
         return values, valid if self.nodata is None else valid & ~holds_nodata([values], self.nodata)
 
 

@@ -11,7 +11,7 @@ from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from newfound.core.classes import UNLABELLED
 from newfound.core.scene import Scene
-from newfound.rasters.descriptors import PATCH, box, describe, detail
+from newfound.rasters.descriptors import PATCH, box, describe, detail, grey_of
 from newfound.rasters.spectrum import Whitening
 
 MULTIPLE = 32  # sizes are padded to this, the coarsest stride of any backbone
@@ -93,9 +93,19 @@ class RasterScene(Scene):
         return maps if self.seen.all() else maps.mul_(self.seen[:, None])
 
     @cached_property
+    def _means(self) -> Tensor:
+        """Of each cell's pixels, with nodata as zero."""
+        with torch.autocast(self.image.device.type, enabled=False):
+            return resized(self.image, self.shape)
+
+    @cached_property
+    def _grey(self) -> Tensor:
+        return grey_of(self.image)
+
+    @cached_property
     def colours(self) -> Tensor:
         """(crops, bands, rows, columns): the mean of each cell's pixels that have data."""
-        means = resized(self.image, self.shape)
+        means = self._means
         return means if self.seen.all() else means / resized(self.seen[:, None].float(), self.shape).clamp_min(1e-3)
 
     @cached_property
@@ -108,12 +118,14 @@ class RasterScene(Scene):
     @cached_property
     def descriptors(self) -> Tensor:
         with torch.autocast(self.image.device.type, enabled=False):
-            return flat(describe(self.image, self.seen))
+            return flat(describe(resized(self._means, self.patch_shape), self._grey, self.seen))
 
     @cached_property
     def details(self) -> Tensor:
         with torch.autocast(self.image.device.type, enabled=False):
-            colour, texture = map(flat, detail(self.image, self.seen, as_maps(self.descriptors, self.patch_shape)))
+            colour, texture = map(
+                flat, detail(self.image.shape[1], self._grey, self.seen, as_maps(self.descriptors, self.patch_shape))
+            )
         return torch.cat([colour if self.spectrum is None else self.condense(self.spectrum), texture], 1)
 
     def relabelled(self, labels: Tensor) -> Self:
@@ -162,7 +174,7 @@ class RasterScene(Scene):
     def pool(self, values: Tensor, rounds: int, diffusion: Mapping[str, float]) -> Tensor:
         """Values diffuse between adjacent cells, and hardly at all across a change of colour."""
         if self.spectrum is None:
-            colours = resized(self.image, self.shape).clamp_min(0).sqrt()
+            colours = self._means.clamp_min(0).sqrt()
         else:
             colours = as_maps(self.spectrum, self.shape)
         valid, ways = self.valid.view(-1, *self.shape), []

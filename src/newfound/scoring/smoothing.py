@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 from torch import Tensor
 
+from newfound.core.losses import log_softmax
 from newfound.core.scene import Scene
 
 
@@ -19,5 +20,6 @@ class Smoothing(BaseModel, extra="forbid"):
         """Probabilities are averaged. Were the logits, one very sure element would outvote all that are round it."""
         if not self.voting:
             return logits
-        votes = scene.pool(logits.softmax(1), self.voting, self.diffusion)
-        return votes.clamp_min(1e-6).log() + self.own_say * logits.log_softmax(1)
+        logs = log_softmax(logits)
+        votes = scene.pool(logs.exp().T, self.voting, self.diffusion).T
+        return votes.clamp_min(1e-6).log().add(logs, alpha=self.own_say).T.contiguous()

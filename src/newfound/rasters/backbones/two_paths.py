@@ -9,6 +9,7 @@ from newfound.rasters.backbones.encoder import TimmNet
 from newfound.rasters.scene import RasterScene, as_maps
 
 _SPECTRUM_WIDTHS = (64, 16)
+_ROWS = 8192  # elements at a time, so that their features stay in the processor's cache
 
 
 class TwoPaths(TimmNet):
@@ -40,13 +41,19 @@ class TwoPaths(TimmNet):
 
     def _inputs(self, scene: RasterScene) -> tuple[Tensor, Tensor]:
         assert scene.spectrum is not None
-        picture = (self._three_bands(scene.image) - self.picture_mean).mul_(self.picture_gain)
+        pixels = self._three_bands(scene.image).permute(0, 2, 3, 1)
+        # Whole rows at a time are several times as fast as three values at a time.
+        mean, gain = (own.flatten().repeat(pixels.shape[2]) for own in (self.picture_mean, self.picture_gain))
+        picture = torch.addcmul(-mean * gain, pixels.flatten(2), gain).view(pixels.shape).permute(0, 3, 1, 2)
         return scene.blanked(picture), as_maps(scene.spectrum, scene.shape)
 
     def forward(self, scene: RasterScene) -> Output:
+        assert scene.spectrum is not None
         output = self._context(scene)
-        output.paths = [output.hidden, self.spectrum(scene.spectrum)]
-        shares = self.path_shares.to(output.hidden.dtype)
-        output.hidden = torch.cat([path * share for path, share in zip(output.paths, shares, strict=True)], 1)
+        output.paths = [output.hidden, torch.cat([self.spectrum(rows) for rows in scene.spectrum.split(_ROWS)])]
+        shares = torch.cat(
+            [share.expand(path.shape[1]) for path, share in zip(output.paths, self.path_shares, strict=True)]
+        )
+        output.hidden = torch.cat(output.paths, 1).mul_(shares.to(output.hidden.dtype))
         output.levels[0], output.logits = output.hidden, self.classifier(output.hidden)
         return output
