@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from pydantic import BaseModel
 
 from newfound.core.backbone import Backbone
@@ -109,6 +110,10 @@ class Kind(ABC):
     def reach(self, extent: Extent) -> float:
         """From how far, in the input's units, adjacent inputs give it context; 0 if they give none."""
         return 0.0
+
+    def rim(self, members: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """Those of a finding's points or pixels, by number, that may as well belong to what lies round it."""
+        return members[:0]
 
     def write_halo(self, source: Source, path: Path) -> None:
         """Write the part of this input that is in the halo of those within `reach`."""

@@ -75,5 +75,8 @@ def _labelled(
     for named in (False, True):  # a kept decision may lie under a newer, undecided finding
         for number, packed in store.members_in(row):
             if (number in marks) == named:
-                codes.reshape(-1)[runs.unpack(packed)] = marks.get(number, UNKNOWN)
+                members = runs.unpack(packed)
+                codes.reshape(-1)[members] = marks.get(number, UNKNOWN)
+                if named and len(members):
+                    codes.reshape(-1)[model.kind.rim(members, codes.shape)] = UNKNOWN
     return replace(source, labels=codes)

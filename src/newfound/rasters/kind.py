@@ -113,6 +113,16 @@ class Rasters(Kind):
         with open_raster(source, self.spec.bands) as raster:
             check_likeness(raster, self.spec)
 
+    def rim(self, members: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """Its outermost cells, since evidence comes from larger patches. A part too thin for a core has no rim."""
+        from scipy import ndimage
+
+        rows, columns = (own - own.min() for own in np.divmod(members, shape[1]))
+        inside, side = np.zeros((rows.max() + 1, columns.max() + 1), bool), 2 * self.spec.cell + 1
+        inside[rows, columns] = True
+        core = ndimage.minimum_filter(inside, side, mode="constant")
+        return members[(ndimage.maximum_filter(core, side) & ~core)[rows, columns]]
+
     def predict(self, job: Job) -> Iterator[ResultChunk]:
         return predict_raster(job, self.spec)
 

@@ -173,10 +173,7 @@ class RasterScene(Scene):
 
     def pool(self, values: Tensor, rounds: int, diffusion: Mapping[str, float]) -> Tensor:
         """Values diffuse between adjacent cells, and hardly at all across a change of colour."""
-        if self.spectrum is None:
-            colours = self._means.clamp_min(0).sqrt()
-        else:
-            colours = as_maps(self.spectrum, self.shape)
+        colours = self._means.clamp_min(0).sqrt() if self.spectrum is None else as_maps(self.spectrum, self.shape)
         valid, ways = self.valid.view(-1, *self.shape), []
         maps = values.T.clone(memory_format=torch.contiguous_format).view(values.shape[1], -1, *self.shape)
         for axis, size in zip((1, 2), self.shape, strict=True):
