@@ -20,7 +20,7 @@ class Changes:
 
     augment: bool = True
     variety: float = 0.0  # from 0 to 1: how often augmentation goes far, by thinning, levelling or dropping channels
-    foreign: bool = False  # whether the light varies more than in training, as another site's will
+    foreign: bool = False  # whether light and camera vary more than in training, as another site's will
     rescale: bool = False  # some objects change size, and become OTHER
     generated: float = 0.0  # the share of crops that get generated things, labelled OTHER
     inliers: bool = True  # whether those may include variants of a known class, labelled as that

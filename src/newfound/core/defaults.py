@@ -14,11 +14,11 @@ class Defaults:
     conditional: bool  # whether it compares an element with its predicted class only
     smoothing: int  # rounds of averaging the score within objects
     diffusion: dict[str, float]  # further values of `Scene.pool`
-    by_class: float = 0.0  # see `FusionSettings`
     voting: int = 0  # rounds of averaging the classes' probabilities likewise
     context: float = 1.0  # the share of a backbone's first path, until validation shows another to be better
     fewest_alarms: float = 0.0  # the share of the set false alarms that caution leaves to the validation data
     foreign_crops: bool = False  # whether validation crops in another light help to set the threshold
+    foreign_bank: bool = False  # whether such crops also give the samples that evidence takes as known
     tuned_from: int = 0  # labelled elements; with fewer, a pretrained encoder is left as it is
     brief_steps: int = 1  # a training of fewer has less variety in its crops, and no generated things
     # The default detector's training with generated things, for a kind that has them.

@@ -53,7 +53,7 @@ def migrate(card: dict[str, Any], tensors: Tensors, version: int) -> tuple[dict[
     rounds = max(options.pop("smoothing", 0), 0)
     denoising = min(2, rounds) if is_fused else rounds
     card["scoring"] = {
-        "fusion": {"denoising": denoising, "steepness": 2.0, "shift": 1.0, "by_class": 0, "logarithm": False},
+        "fusion": {"denoising": denoising, "steepness": 2.0, "shift": 1.0, "by_class": False, "logarithm": False},
         "smoothing": {"rounds": rounds - denoising, "voting": 0, "own_say": 0, "diffusion": _DIFFUSION[kind]},
         "class_offsets": is_fused,
     }

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import avg_pool2d, interpolate
 
 from newfound.core.classes import OTHER, REMOVED, UNLABELLED, Labelling
 from newfound.core.console import progress
@@ -29,6 +29,7 @@ _LOG_ZOOMS = (-0.6, 0.5)  # a crop shows 0.55 to 1.65 times its side, as imagery
 _LOG_ZOOMS_OF_KNOWN_SIZE = (-0.3, 0.3)  # such imagery is resampled, so only its objects' own sizes vary
 _EXPOSURE, _TINT, _GAMMA = 0.1, 0.02, 0.1  # spreads of the logs: days and cameras differ more in light than in hue
 _FOREIGN = 1.4  # times those spreads. With 2, the threshold rose as far as it is allowed to
+_SATURATION, _MOST_NOISE, _SHARPENING = 0.35, 0.02, (-0.5, 1.5)  # a spread of logs, a share of the range, and amounts
 _TINTED_BANDS = 6  # more bands share as much tint between them, or it would drown a fine spectrum's features
 _OUTLIERS, _OUTLIER_SIDE = 16, 96  # generated pictures in a batch, and their side in pixels
 _SMALL_OUTLIER_SIDE = 32  # where each pixel is a sample, and may have many bands
@@ -101,6 +102,8 @@ class RasterCrops(Crops):
         if not self.spec.flips_only:
             bands = crop[: self.spec.channels - self.spec.reads_height]
             _vary_light(bands, rng, _FOREIGN if changes.foreign else 1, with_gamma=not self.spec.by_pixel)
+            if changes.foreign and self.spec.is_photo:
+                _vary_camera(bands, rng)
         return crop
 
     def _zoom(self, rng: np.random.Generator) -> float:
@@ -148,6 +151,14 @@ def _vary_light(bands: Tensor, rng: np.random.Generator, strength: float, with_g
         raised = bands.abs().add_(1e-6).log_().mul_(gamma).exp_()  # to the power of gamma
         bands.copy_(raised.copysign_(bands))
     bands *= torch.from_numpy(gains).float()
+
+
+def _vary_camera(bands: Tensor, rng: np.random.Generator) -> None:
+    """Saturation, noise and sharpness, in place."""
+    colour = bands[:3]
+    colour.lerp_(colour.mean(0, keepdim=True), 1 - float(np.exp(rng.normal(0, _SATURATION))))
+    bands += torch.from_numpy(rng.standard_normal(bands.shape[1:], np.float32)) * (_MOST_NOISE * rng.random() ** 2)
+    bands.lerp_(avg_pool2d(bands, 3, 1, 1, count_include_pad=False), -rng.uniform(*_SHARPENING))
 
 
 def _resize(crop: Tensor, shape: tuple[int, int]) -> Tensor:

@@ -14,9 +14,8 @@ DEFAULTS = Defaults(
     tuned_from=8_000_000,  # tuning cost 0.03 of mIoU with FLAIR's 2 million pixels, and gained as much with Dubai's 40
     context=0.7,  # from 0.5 to 0.85, mIoU hardly differs
     # `other` exists only with exhaustive labels, and is then by far the best evidence.
-    evidence={"details": 2, "frozen": 1.5, "surroundings": 2, "outliers": 2, "energy": 2, "other": 25},
+    evidence={"details": 1, "frozen": 2, "surroundings": 2, "outliers": 2.5, "energy": 1.25, "other": 25},
     conditional=True,
-    by_class=0.5,  # with none, FLAIR's rough classes outscore its plain unknowns; with all, Dubai's buildings are lost
     foreign_crops=True,
     fewest_alarms=0.4,  # in a uniform scene, any change of light is stranger than most unknowns
     smoothing=30,
@@ -26,6 +25,8 @@ DEFAULTS = Defaults(
         "leak": 0.013,  # across any edge, so that a speck of odd colour still joins its surroundings
     },
 )
+# Another camera must not make known things strange. With measured bands, such as FLAIR's, that only hid unknowns.
+PHOTO = replace(DEFAULTS, foreign_bank=True)
 # Where one pixel tells much. No evidence comes from patches, so the score does not depend on where those lie.
 BY_PIXEL = replace(
     DEFAULTS,
@@ -40,4 +41,4 @@ BY_PIXEL = replace(
 
 
 def defaults_for(spec: RasterSpec) -> Defaults:
-    return BY_PIXEL if spec.by_pixel else DEFAULTS
+    return BY_PIXEL if spec.by_pixel else PHOTO if spec.is_photo else DEFAULTS

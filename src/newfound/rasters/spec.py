@@ -57,6 +57,11 @@ class RasterSpec(BaseModel):
     def reads_height(self) -> bool:
         return self.has_height and self.used[-1] == self.bands - 1
 
+    @property
+    def is_photo(self) -> bool:
+        """Whether it has colour alone, besides a height. Such pictures are sharpened and saturated to taste."""
+        return not self.by_pixel and self.channels - self.reads_height <= 3
+
     def scaled(self, values: np.ndarray, channels: int) -> Tensor:
         """(channels, rows, columns) from about 0 to 1. The values, of all the input's bands, may be overwritten."""
         image = torch.from_numpy(values[self.used] if len(self.used) < len(values) else values)

@@ -20,7 +20,7 @@ class FusionSettings(BaseModel, extra="forbid"):
     denoising: int  # rounds of averaging each evidence over neighbours, since the softplus would rectify its noise
     steepness: float
     shift: float  # each evidence counts as softplus(steepness * deviations - shift)
-    by_class: float  # the share of the predicted class's mean that is taken off, or reeds would outscore unknowns
+    by_class: bool  # deviations are from the predicted class's mean, or reeds would outscore unknowns on the ground
     logarithm: bool  # the sum's is taken, so that smoothing spills little of a very strange thing onto its neighbours
 
 
@@ -40,7 +40,7 @@ class Fusion(nn.Module):
     def fit(self, known_evidence: Tensor, weights: Sequence[float], labels: Tensor, classes: int) -> None:
         if self.settings.by_class:  # a class without samples takes the mean of all
             own = (known_evidence[labels == label] if label in labels else known_evidence for label in range(classes))
-            self.class_means = self.settings.by_class * torch.stack([rows.mean(0) for rows in own])
+            self.class_means = torch.stack([rows.mean(0) for rows in own])
             known_evidence = known_evidence - self.class_means[labels]
         self.scale.fit(known_evidence)
         self.weights = torch.tensor(list(map(float, weights)))

@@ -36,11 +36,7 @@ class Scoring(BaseModel, extra="forbid"):
         denoising = min(DENOISING_ROUNDS, rounds)
         return cls(
             fusion=FusionSettings(
-                denoising=denoising,
-                steepness=STEEPNESS,
-                shift=SHIFT,
-                by_class=1 if with_generated else defaults.by_class,
-                logarithm=with_generated,
+                denoising=denoising, steepness=STEEPNESS, shift=SHIFT, by_class=with_generated, logarithm=with_generated
             ),
             smoothing=Smoothing(
                 rounds=rounds - denoising, voting=defaults.voting, own_say=0, diffusion=defaults.diffusion

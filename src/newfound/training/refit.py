@@ -47,7 +47,7 @@ def carry_bank(old: Model, student: Network, crops: Crops, checks: Crops, taught
             columns[name] = own + (moving(samples) @ (solver @ (after[name] - start).double())).float()
         return Samples(columns)
 
-    varied = Changes(variety=old.card.settings.training.variety or 0)
+    varied = Changes(variety=old.card.settings.training.variety or 0, foreign=old.kind.defaults.foreign_bank)
     train = collect(student, balanced(crops, 2, None, taught, varied), taught, SAMPLES, seed)
     val = collect(student, balanced(checks, 1, None, taught, changes=UNCHANGED), taught, SAMPLES // 4, seed)
     return FeatureBank(

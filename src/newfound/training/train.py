@@ -1,6 +1,7 @@
 """From prepared data to a calibrated model."""
 
 import time
+from dataclasses import replace
 
 from newfound.core.classes import OTHER
 from newfound.core.compute import find_device, seeded
@@ -92,9 +93,9 @@ def _steps(data: PreparedData, settings: Settings) -> int:
 def _feature_bank(data: PreparedData, ready: Network, settings: Settings) -> FeatureBank:
     known, seed, crop = range(len(data.classes)), settings.seed, settings.training.crop
     count = min(int(settings.training.batch or 1), data.kind.defaults.batch)  # a cluster's batch need not fit here
-    as_trained = Changes.as_trained(settings.training)
+    varied = replace(Changes.as_trained(settings.training), foreign=data.kind.defaults.foreign_bank)
     return FeatureBank(
-        collect(ready, balanced(data.crops, count, crop, changes=as_trained), known, SAMPLES, seed),
+        collect(ready, balanced(data.crops, count, crop, changes=varied), known, SAMPLES, seed),
         collect(ready, balanced(data.val_crops, count // 2 + 1, crop, changes=UNCHANGED), known, SAMPLES // 4, seed),
         collect(ready, data.crops.outliers, [OTHER], 2 * SAMPLES, seed),
     )
