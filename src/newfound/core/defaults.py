@@ -14,6 +14,7 @@ class Defaults:
     conditional: bool  # whether it compares an element with its predicted class only
     smoothing: int  # rounds of averaging the score within objects
     diffusion: dict[str, float]  # further values of `Scene.pool`
+    logarithm: bool = False  # of the default detector's sum, even without generated things; see `FusionSettings`
     voting: int = 0  # rounds of averaging the classes' probabilities likewise
     context: float = 1.0  # the share of a backbone's first path, until validation shows another to be better
     fewest_alarms: float = 0.0  # the share of the set false alarms that caution leaves to the validation data

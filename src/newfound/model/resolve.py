@@ -38,7 +38,7 @@ def resolve(settings: Settings, kind: type[Kind] | Kind) -> tuple[Settings, Scor
         "detector_options": detector.resolve_options(own, defaults, where),
         "training": training.model_copy(update=chosen),
     }
-    return settings.model_copy(update=values), Scoring.resolve(stages, defaults, detector.fuses and generated > 0)
+    return settings.model_copy(update=values), Scoring.resolve(stages, defaults, detector.fuses, generated)
 
 
 def _generated_share(settings: Settings, defaults: Defaults, is_default_detector: bool) -> float:

@@ -16,6 +16,7 @@ DEFAULTS = Defaults(
     # `other` exists only with exhaustive labels, and is then by far the best evidence.
     evidence={"details": 1, "frozen": 2, "surroundings": 2, "outliers": 2.5, "energy": 1.25, "other": 25},
     conditional=True,
+    logarithm=True,  # a class's offset is then a bounded factor. As a difference, it could hide an unknown altogether
     foreign_crops=True,
     fewest_alarms=0.4,  # in a uniform scene, any change of light is stranger than most unknowns
     smoothing=30,

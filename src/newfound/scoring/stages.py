@@ -30,13 +30,18 @@ class Scoring(BaseModel, extra="forbid"):
     class_offsets: bool  # whether calibration lowers the score of a class that would bear too many false alarms
 
     @classmethod
-    def resolve(cls, options: StageOptions, defaults: Defaults, with_generated: bool) -> Scoring:
+    def resolve(cls, options: StageOptions, defaults: Defaults, fuses: bool, generated: float) -> Scoring:
         """Evidence trained on generated things differs by class and reaches far, which fusion then allows for."""
+        with_generated = fuses and generated > 0
         rounds = defaults.smoothing if options.smoothing is None else options.smoothing
         denoising = min(DENOISING_ROUNDS, rounds)
         return cls(
             fusion=FusionSettings(
-                denoising=denoising, steepness=STEEPNESS, shift=SHIFT, by_class=with_generated, logarithm=with_generated
+                denoising=denoising,
+                steepness=STEEPNESS,
+                shift=SHIFT,
+                by_class=with_generated,
+                logarithm=with_generated or (fuses and defaults.logarithm),
             ),
             smoothing=Smoothing(
                 rounds=rounds - denoising, voting=defaults.voting, own_say=0, diffusion=defaults.diffusion
