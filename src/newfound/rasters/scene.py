@@ -95,8 +95,10 @@ class RasterScene(Scene):
     @cached_property
     def _means(self) -> Tensor:
         """Of each cell's pixels, with nodata as zero."""
-        with torch.autocast(self.image.device.type, enabled=False):
-            return resized(self.image, self.shape)
+        pixels, cell = self.image.permute(0, 2, 3, 1), self.cell  # pooling is slow for so few bands
+        rows = sum((pixels[:, start::cell] for start in range(1, cell)), pixels[:, ::cell])
+        sums = sum((rows[:, :, start::cell] for start in range(1, cell)), rows[:, :, ::cell])
+        return (sums / cell**2).permute(0, 3, 1, 2)
 
     @cached_property
     def _grey(self) -> Tensor:
@@ -143,8 +145,10 @@ class RasterScene(Scene):
 
     def around(self, values: Tensor) -> Tensor:
         filled = resized(self.seen[:, None].float(), self.patch_shape)
-        sums = box(as_maps(values.float(), self.patch_shape) * filled, _AROUND)
-        return flat(sums / box(filled, _AROUND).clamp_min(1e-3))
+        sums = as_maps(values.float(), self.patch_shape) * filled
+        for size in ((_AROUND, 1), (1, _AROUND)):
+            sums = avg_pool2d(sums, size, 1, (size[0] // 2, size[1] // 2))
+        return flat(sums.div_(box(filled, _AROUND).clamp_min(1e-3)))
 
     def patch_of(self, elements: Tensor) -> Tensor:
         per = PATCH // self.cell
