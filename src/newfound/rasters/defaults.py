@@ -18,7 +18,7 @@ DEFAULTS = Defaults(
     conditional=True,
     logarithm=True,  # a class's offset is then a bounded factor. As a difference, it could hide an unknown altogether
     foreign_crops=True,
-    fewest_alarms=0.4,  # in a uniform scene, any change of light is stranger than most unknowns
+    fewest_alarms=0.6,  # in a uniform scene, any change of light is stranger than most unknowns
     smoothing=30,
     diffusion={
         "edge": 0.4,  # the difference of spectrum, in standard deviations, at which flow falls to a third
