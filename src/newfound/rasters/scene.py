@@ -145,9 +145,7 @@ class RasterScene(Scene):
 
     def around(self, values: Tensor) -> Tensor:
         filled = resized(self.seen[:, None].float(), self.patch_shape)
-        sums = as_maps(values.float(), self.patch_shape) * filled
-        for size in ((_AROUND, 1), (1, _AROUND)):
-            sums = avg_pool2d(sums, size, 1, (size[0] // 2, size[1] // 2))
+        sums = box(as_maps(values.float(), self.patch_shape) * filled, _AROUND)
         return flat(sums.div_(box(filled, _AROUND).clamp_min(1e-3)))
 
     def patch_of(self, elements: Tensor) -> Tensor:
